@@ -1,0 +1,61 @@
+"""Array helpers that belong to no one feature: seeds, streams, blocks and quantiles."""
+
+from __future__ import annotations
+
+import enum
+import secrets
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from causalimpute.exceptions import check_count
+
+type Array = NDArray[Any]
+type Seed = int | np.integer | np.random.Generator | None
+
+
+class Stream(enum.IntEnum):
+    """The independent uses of one seed. Saved results rely on these numbers."""
+
+    SAMPLER = 0
+    BOOTSTRAP = 1
+    RHO = 2
+    TOTALS = 3
+    SHARES = 4
+    TILES = 5
+    CHECKS = 6
+
+
+def as_seed(random_seed: Seed) -> int:
+    """One integer from which every stream of a result derives."""
+    if random_seed is None:
+        return secrets.randbits(63)
+    if isinstance(random_seed, np.random.Generator):
+        return int(random_seed.integers(2**63))
+    return check_count("random_seed", random_seed, least=0)
+
+
+def generator(seed: int, *key: int) -> np.random.Generator:
+    """The stream named by `key`: the same whatever else was drawn, on whichever thread."""
+    return np.random.Generator(np.random.SFC64(np.random.SeedSequence(seed, spawn_key=key)))
+
+
+def blocks(total: int, size: int) -> list[slice]:
+    size = max(size, 1)
+    return [slice(start, min(start + size, total)) for start in range(0, total, size)]
+
+
+def sorted_quantiles(ordered: Array, q: ArrayLike) -> Array:
+    """Linearly interpolated quantiles of values already sorted along the last axis."""
+    position = np.asarray(q, float) * (ordered.shape[-1] - 1)
+    low, high = np.floor(position).astype(int), np.ceil(position).astype(int)
+    return ordered[..., low] + (position - low) * (ordered[..., high] - ordered[..., low])
+
+
+def mean_and_interval(draws: Array, prob: float) -> Array:
+    """Mean, lower and upper end for each column of (draws, columns), as (columns, 3)."""
+    ordered = np.array(draws.T, order="C")
+    ordered.sort()
+    ends = sorted_quantiles(ordered, [(1 - prob) / 2, (1 + prob) / 2])
+    return np.column_stack([ordered.mean(axis=1), ends])

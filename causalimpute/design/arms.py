@@ -1,0 +1,142 @@
+"""Which column is the treatment, and which of its values is control."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from causalimpute.arrays import Array
+from causalimpute.design.formula import Formula
+from causalimpute.design.labels import (
+    codes_among,
+    find_levels,
+    fold,
+    refuse_near_duplicates,
+    refuse_spelled_gaps,
+)
+from causalimpute.exceptions import CausalImputeError, listing, unknown
+
+MAX_ARMS = 30
+
+
+@dataclass(frozen=True)
+class Arms:
+    """The treatment's labels, control first, and the values that the formula sees for them."""
+
+    treatment: str
+    labels: tuple[Any, ...]
+    values: pd.Series
+
+    def codes(self, column: pd.Series) -> Array:
+        levels = pd.Index(self.labels, dtype=object, tupleize_cols=False)
+        return codes_among(self.treatment, column, levels)
+
+    def assign(self, frame: pd.DataFrame, arm: Array | int) -> pd.DataFrame:
+        """`frame` with its units put in the given arms."""
+        assigned = frame.copy(deep=False)
+        assigned[self.treatment] = self.values.array.take(np.broadcast_to(arm, len(frame)))
+        return assigned
+
+
+def choose_treatment(
+    formula: Formula, frame: pd.DataFrame, treatment: str | None, control: Any
+) -> str:
+    """The column that the user named, or the first variable where nothing else could be meant."""
+    if treatment is not None:
+        if treatment not in formula.variables:
+            raise CausalImputeError(
+                f"The treatment {treatment!r} is not in the formula, after the ~. "
+                f"Add it there. {unknown('variable', treatment, formula.variables)}"
+            )
+        return treatment
+    if not formula.variables:
+        raise CausalImputeError("The formula has no treatment. Write it first after the ~.")
+    first = formula.variables[0]
+    values = {name: _few_values(frame[name]) for name in formula.variables}
+    candidates = [name for name, seen in values.items() if len(seen) == 2]
+    if first in candidates:
+        partners = {name: _partners(formula, name) for name in candidates}
+        if all(partners[first] > partners[name] for name in candidates[1:]):
+            return first
+    if control is not None and [n for n, seen in values.items() if control in seen] == [first]:
+        return first
+    if len(values[first]) == 1:
+        raise _one_arm(first, values[first])
+    if 2 < len(values[first]) <= MAX_ARMS:
+        refuse_near_duplicates(first, values[first])
+        candidates.insert(0, first)
+    if not candidates:
+        raise CausalImputeError(
+            f"No variable of the formula can be the treatment: {first!r} is continuous or empty. "
+            "A treatment is a column with one value for each arm; add it first after the ~."
+        )
+    raise CausalImputeError(
+        f"Say which variable is the treatment. Candidates: {listing(candidates)}. "
+        f"For example: Model({formula.text!r}, data, treatment={candidates[0]!r})"
+    )
+
+
+def _few_values(column: pd.Series) -> list[Any]:
+    """The distinct values, or more than MAX_ARMS of them."""
+    head = column.iloc[:1000].dropna().unique()
+    return list(head if len(head) > MAX_ARMS else column.dropna().unique()[: MAX_ARMS + 1])
+
+
+def _partners(formula: Formula, name: str) -> int:
+    terms = [{column for factor in term for column in factor.columns} for term in formula.terms]
+    return len({column for term in terms if name in term for column in term})
+
+
+def _one_arm(name: str, labels: list[Any]) -> CausalImputeError:
+    return CausalImputeError(
+        f"The treatment {name!r} has one arm only ({listing(labels)}) among the usable rows. "
+        "An effect needs control and treated units."
+    )
+
+
+def settle_arms(formula: Formula, column: pd.Series, control: Any) -> Arms:
+    name = str(column.name)
+    labels = find_levels(column)[1].tolist()
+    if all(isinstance(label, float) and label.is_integer() for label in labels):
+        labels = [int(label) for label in labels]
+    numeric = all(isinstance(label, int | float) for label in labels)
+    if len(labels) < 2:
+        raise _one_arm(name, labels)
+    if len(labels) > MAX_ARMS or (len(labels) > 3 and 2 * len(labels) > len(column)):
+        raise CausalImputeError(
+            f"The treatment {name!r} has {len(labels):,} distinct values in {len(column):,} rows, "
+            f"so it looks continuous. Group it into at most {MAX_ARMS} arms, as with pd.cut."
+        )
+    refuse_near_duplicates(name, labels)
+    refuse_spelled_gaps(name, [label for label in labels if label != control])
+    labels.insert(0, labels.pop(_find_control(name, labels, control)))
+
+    arithmetic = [factor.text for factor in formula.factors if name in factor.arithmetic]
+    if arithmetic and len(labels) > 2:
+        raise CausalImputeError(
+            f"{arithmetic[0]} does arithmetic on the treatment, whose {len(labels)} arms are "
+            f"categories. Write {name} or C({name}), alone or in interactions."
+        )
+    values: Any = pd.Categorical.from_codes(range(len(labels)), pd.Index(labels, dtype=object))
+    if labels == [0, 1] or arithmetic:
+        values = labels if numeric else [0, 1]
+    return Arms(name, tuple(labels), pd.Series(values))
+
+
+def _find_control(name: str, labels: list[Any], control: Any) -> int:
+    if control is not None:
+        if control not in labels:
+            raise unknown(f"arm of {name!r} for control=:", control, labels)
+        return labels.index(control)
+    found = [i for i, v in enumerate(labels) if v == 0 or fold(v) in ("0", "false", "control")]
+    if len(found) != 1:
+        raise CausalImputeError(
+            f"The treatment {name!r} has the labels {listing(labels, MAX_ARMS)}, and their order "
+            "does not say which is control. Pass "
+            + " or ".join(f"control={label!r}" for label in labels[:4])
+            + "."
+        )
+    return found[0]

@@ -1,0 +1,285 @@
+"""Formula and data frame -> Design, or the refusal that says what is wrong with them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from causalimpute.arrays import Array
+from causalimpute.design import centring
+from causalimpute.design.arms import choose_treatment, settle_arms
+from causalimpute.design.coding import refuse_infinite
+from causalimpute.design.containers import Design, Grouping, Rows, Units
+from causalimpute.design.encoder import Encoder, Values
+from causalimpute.design.formula import Formula, parse_formula
+from causalimpute.design.frames import (
+    Gaps,
+    as_frame,
+    clean_columns,
+    count_gaps,
+    describe_gaps,
+    empty_rows,
+    missing_rows,
+)
+from causalimpute.design.identify import TOLERANCE, dependent_columns, rounding_noise, stacked
+from causalimpute.design.outcome import as_outcome, outcome_values, settle_event
+from causalimpute.design.triangle import merge, reduce_strata, sizes
+from causalimpute.exceptions import CausalImputeError, RedundantColumnWarning, listing, warn
+from causalimpute.parallel import serial_blas
+
+type States = dict[str, dict[str, Any]]  # what each factor's transforms have learnt
+
+
+@dataclass(frozen=True)
+class Options:
+    treatment: str | None = None
+    control: Any = None
+    missing: str = "raise"
+    center: bool = True
+    event: Any = None
+    exposure: str | None = None
+    binary: bool | None = None  # whether the family wants a two-valued outcome; None to decide
+    context: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Screened:
+    """A frame's usable rows."""
+
+    data: pd.DataFrame  # as the user gave them
+    frame: pd.DataFrame  # the used columns, cleaned
+    observed: Array  # whether the outcome is there
+    gaps: Gaps
+    dropped: int
+
+
+@dataclass(frozen=True)
+class Reader:
+    """All that was settled from the data, with which any screened rows become arrays."""
+
+    encoder: Encoder
+    outcome_levels: tuple[Any, ...]
+    outcome_state: dict[str, Any]
+
+    def read(self, screened: Screened, values: Values | None = None) -> Rows:
+        encoder, frame = self.encoder, screened.frame
+        outcome = encoder.formula.outcome
+        column = as_outcome(outcome.text, outcome.evaluate(_known(screened), self.outcome_state))
+        known = outcome_values(outcome.text, column, self.outcome_levels)
+        refuse_infinite(outcome.text, known)
+        y = np.full(len(frame), np.nan)
+        y[screened.observed] = known
+        arm = encoder.arms.codes(frame[encoder.arms.treatment])
+        basis = encoder.basis(frame, arm, values)
+        units = Units(basis, encoder.offset(frame), encoder.group_codes(frame))
+        return Rows(units, y, arm, screened.data)
+
+    def reduce(self, rows: Rows) -> Array:
+        arms = len(self.encoder.arms.labels)
+        y = np.where(np.isnan(rows.y), 0.0, rows.y)
+        return reduce_strata(rows.units.basis, y, rows.stratum(arms), 2 * arms)
+
+
+@serial_blas()
+def build_design(text: str, data: Any, options: Options) -> Design:
+    data = as_frame(data)
+    formula = parse_formula(text, list(data), len(data), options.context, options.exposure)
+    for name in set(formula.columns) - set(data):  # the caller's own arrays
+        data[name] = options.context[name]
+    frame = clean_columns(data, formula.columns)
+    treatment = find_treatment(formula, frame, options)
+    screened = screen(formula, data, frame, treatment, options.missing)
+    refuse_gaps(screened.gaps, treatment, options.missing, formula)
+    reader, values = settle(formula, screened, treatment, options, defaultdict(dict))
+    rows = reader.read(screened, values)
+    origin = centre_basis(rows.units.basis)
+    return assemble(reader, reader.reduce(rows), origin, screened, options, rows)
+
+
+def find_treatment(formula: Formula, frame: pd.DataFrame, options: Options) -> str:
+    if frame.empty:
+        raise CausalImputeError("The data have no rows.")
+    treatment = choose_treatment(formula, frame, options.treatment, options.control)
+    if treatment in (*formula.outcome.columns, *formula.labels_and_exposure):
+        raise CausalImputeError(
+            f"The treatment {treatment!r} cannot also be in the outcome, a grouping or the exposure."
+        )
+    return treatment
+
+
+def screen(
+    formula: Formula, data: pd.DataFrame, frame: pd.DataFrame, treatment: str, missing: str
+) -> Screened:
+    """Set aside rows with missing values, before any transform can see them."""
+    if (empty := empty_rows(data, frame)).any():
+        data, frame = data[~empty], clean_columns(data[~empty], frame)
+    gaps = missing_rows(frame, formula.factors, [treatment, *formula.labels_and_exposure])
+    no_outcome = missing_rows(frame, [formula.outcome], [])
+    if missing != "impute":
+        gaps = {name: gaps.get(name, False) | rows for name, rows in no_outcome.items()} | {
+            name: rows for name, rows in gaps.items() if name not in no_outcome
+        }
+    keep, observed = (
+        ~np.logical_or.reduce([np.zeros(len(frame), bool), *rows.values()])
+        for rows in (gaps, no_outcome)
+    )
+    counts = count_gaps(gaps, frame[treatment])
+    if gaps:
+        data, frame, observed = data[keep], clean_columns(data[keep], frame), observed[keep]
+    return Screened(data, frame, observed, counts, int((~keep).sum()))
+
+
+def refuse_gaps(gaps: Gaps, treatment: str, missing: str, formula: Formula) -> None:
+    if not gaps or missing == "drop":
+        return
+    ways = ['leave those rows out with missing="drop"']
+    columns = dict.fromkeys(name for name, _ in gaps)
+    if missing == "impute":
+        ways = ['missing="impute" fills outcomes only, so remove those rows with data.dropna']
+    elif any(name in formula.outcome.columns for name in columns):
+        ways.append('keep units that lack only the outcome with missing="impute"')
+    if covariates := [n for n in columns if n in formula.variables and n != treatment]:
+        name = covariates[0] if covariates[0].isidentifier() else f"`{covariates[0]}`"
+        ways.append(f"fill a covariate in the formula, as I({name}.isna()) + I({name}.fillna(0))")
+    raise CausalImputeError(
+        f"Missing values in {describe_gaps(gaps, treatment)}. Ways out: {'; or '.join(ways)}."
+    )
+
+
+def _known(screened: Screened) -> pd.DataFrame:
+    return screened.frame if screened.observed.all() else screened.frame[screened.observed]
+
+
+def settle(
+    formula: Formula, screened: Screened, treatment: str, options: Options, states: States
+) -> tuple[Reader, Values]:
+    """Decide arms, event, levels and transforms from rows that show every level."""
+    if not screened.observed.any():
+        raise CausalImputeError(
+            f"No row has all the values that the formula needs. "
+            f"Missing: {describe_gaps(screened.gaps, treatment) or formula.outcome.text}."
+        )
+    frame, outcome = screened.frame, formula.outcome
+    arms = settle_arms(formula, frame[treatment], options.control)
+    column = as_outcome(outcome.text, outcome.evaluate(_known(screened), states[outcome.text]))
+    if column.dtype.kind == "f":
+        refuse_infinite(outcome.text, column.to_numpy())
+    levels = settle_event(outcome.text, column, options.event, options.binary)
+    encoder = Encoder(formula, arms)
+    values = encoder.fit(frame, arms.codes(frame[treatment]), states)
+    return Reader(encoder, levels, states[outcome.text]), values
+
+
+def centre_basis(basis: Array) -> Array:
+    """Subtract the covariates' means in place, and return them."""
+    origin = np.array([0.0, *(column.mean() for column in basis.T[1:])])
+    basis -= origin
+    return origin
+
+
+def assemble(
+    reader: Reader,
+    factors: Array,
+    origin: Array,
+    screened: Screened,
+    options: Options,
+    rows: Rows | None,
+) -> Design:
+    """Choose the model's columns from the factors of a basis centred at `origin`."""
+    encoder = reader.encoder
+    formula, arms = encoder.formula, encoder.arms
+    fixed, *varying = encoder.columns
+    written = fixed.maps(len(arms.labels), len(origin))
+    if (written == written[0]).all():
+        raise CausalImputeError(
+            f"No term changes with the treatment. Add {arms.treatment} to the formula."
+        )
+    maps, roles = centring.shift_origin(written, origin), centring.find_roles(written)
+
+    single = any(str(screened.data[n].dtype).lower().startswith("float32") for n in formula.columns)
+    keep = _useful_columns(maps, roles, factors, 5e-7 if single else TOLERANCE)
+    redundant = [name for j, name in enumerate(fixed.names) if j not in keep]
+    redundant += [
+        n for n, c in encoder.codings.items() if c.levels is not None and len(c.levels) < 2
+    ]
+    if redundant:
+        warn(
+            f"Left out {listing(redundant)}: constant, or determined by the other columns. "
+            "The effects are the same without.",
+            RedundantColumnWarning,
+        )
+    maps, roles = maps[:, :, keep], [roles[j] for j in keep]
+    names = [fixed.names[j] for j in keep]
+    centered = options.center and centring.can_centre(roles, len(arms.labels))
+    if centered:
+        effects = [j for j, role in enumerate(roles) if role == "treatment"]
+        if "[" in names[effects[0]] and (maps[:, 0, effects] != np.eye(len(maps))[:, 1:]).any():
+            for j, label in zip(effects, arms.labels[1:]):
+                names[j] = f"{arms.treatment}[T.{label}]"
+        maps = centring.centre(maps, roles)
+
+    groupings = []
+    for group, columns, levels in zip(formula.groups, varying, encoder.group_levels):
+        written = columns.maps(len(arms.labels), len(origin))
+        group_maps, kinds = centring.shift_origin(written, origin), centring.find_roles(written)
+        if options.center and "intercept" in kinds:
+            group_maps = centring.centre_slopes(group_maps, kinds)
+        groupings.append(Grouping(":".join(group.by), levels, columns.names, group_maps))
+        _check_grouping(groupings[-1], factors)
+
+    return Design(
+        formula=formula.text,
+        outcome=formula.outcome.text,
+        treatment=arms.treatment,
+        arms=arms.labels,
+        outcome_levels=reader.outcome_levels,
+        exposure=formula.exposure,
+        columns=tuple(formula.columns),
+        coefs=tuple(names),
+        terms=tuple(fixed.terms[j] for j in keep),
+        roles=tuple(roles),
+        centered=centered,
+        maps=maps,
+        origin=origin,
+        factors=factors,
+        groupings=tuple(groupings),
+        gaps=screened.gaps,
+        dropped=screened.dropped,
+        in_memory=rows,
+        encoder=encoder,
+    )
+
+
+def _useful_columns(maps: Array, roles: list[str], factors: Array, tolerance: float) -> list[int]:
+    """The columns that change some prediction, for some unit under some arm."""
+    whole = merge(factors[:, :-1, :-1])
+    order = sorted(
+        range(len(roles)), key=lambda j: ("intercept", "treatment", "slope").index(roles[j])
+    )
+    noise = rounding_noise(whole, maps, maps[:, 0], tolerance)
+    spanned = dependent_columns(stacked(whole, maps)[:, order], noise[order])
+    return sorted(set(order) - {order[j] for j in spanned})
+
+
+MAX_GROUP_EFFECTS = 50_000
+
+
+def _check_grouping(grouping: Grouping, factors: Array) -> None:
+    groups, units = len(grouping.levels), int(sizes(factors).sum())
+    if not 2 <= groups < units or groups * len(grouping.terms) > MAX_GROUP_EFFECTS:
+        raise CausalImputeError(
+            f"{grouping.name!r} has {groups:,} groups in {units:,} rows. A multilevel term needs "
+            f"two groups or more, fewer groups than rows, and at most {MAX_GROUP_EFFECTS:,} "
+            "group effects. Remove the term, or group by a coarser column."
+        )
+    spread = np.linalg.norm(stacked(merge(factors[:, :-1, :-1]), grouping.maps), axis=0)
+    if not spread.all():
+        raise CausalImputeError(
+            f"{grouping.terms[spread.argmin()]!r} is constant, so it cannot vary by "
+            f"{grouping.name!r}. Remove it from the multilevel term."
+        )

@@ -1,0 +1,215 @@
+"""A formula fitted to data: it turns any frame into the design matrix under every arm.
+
+The matrices are never built. Under arm `k` the design is `basis @ maps[k]`, where `basis` holds
+each distinct product of covariates once, after a column of ones. For `treat * (age + educ)` that
+is three columns in place of two matrices of six.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import formulaic
+import numpy as np
+import pandas as pd
+from formulaic.parser.types import Factor
+from formulaic.parser.types import Term as FormulaicTerm
+
+from causalimpute.arrays import Array
+from causalimpute.design.arms import Arms
+from causalimpute.design.coding import Coding, refuse_infinite
+from causalimpute.design.formula import Formula, Term
+from causalimpute.design.labels import codes_among, find_levels, is_text, refuse_near_duplicates
+from causalimpute.exceptions import CausalImputeError
+
+MAX_COLUMNS = 2_000
+MAX_BASIS_VALUES = 1_000_000_000
+
+type Atom = tuple[str, bool, int, int | None]  # factor, reduced coding, its column, arm
+type Values = dict[tuple[str, int | None], Array]  # (factor, arm it was evaluated under)
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The columns of one design matrix, as written."""
+
+    names: tuple[str, ...]
+    terms: tuple[str, ...]
+    entries: tuple[tuple[int, int, int, float], ...]  # arm, basis column, column, multiplier
+
+    def maps(self, arms: int, width: int) -> Array:
+        maps = np.zeros((arms, width, len(self.names)))
+        for arm, source, column, multiplier in self.entries:
+            maps[arm, source, column] = multiplier
+        return maps
+
+
+@dataclass
+class Encoder:
+    formula: Formula
+    arms: Arms
+    codings: dict[str, Coding] = field(default_factory=dict)
+    products: dict[tuple[Atom, ...], int] = field(default_factory=lambda: {(): 0})
+    columns: list[Columns] = field(default_factory=list)  # the fixed terms, then each group's
+    group_levels: list[pd.Index] = field(default_factory=list)
+
+    def fit(self, frame: pd.DataFrame, arm: Array, states: dict[str, dict[str, Any]]) -> Values:
+        """Learn levels and transforms from `frame`, and return its factors' values."""
+        values: Values = {}
+        observed = self.arms.assign(frame, arm)
+        for factor in self.formula.factors:
+            coding, values[factor.text, None] = Coding.fit(factor, observed, states[factor.text])
+            self.codings[factor.text] = coding
+        for terms in (self.formula.terms, *(group.terms for group in self.formula.groups)):
+            self._refuse_width(terms)
+            self.columns.append(self._lay_out(terms, frame.iloc[:1]))
+        for group in self.formula.groups:
+            self.group_levels.append(find_levels(_group_labels(frame, group.by))[1])
+            if len(group.by) == 1 and is_text(frame[group.by[0]]):
+                way_out = ", or make the column categorical if they really differ"
+                refuse_near_duplicates(group.by[0], self.group_levels[-1], way_out)
+        return values
+
+    def basis(
+        self, frame: pd.DataFrame, arm: Array | None = None, values: Values | None = None
+    ) -> Array:
+        """The basis of `frame`. Given the units' own arms, check that they reproduce their rows."""
+        if len(frame) * len(self.products) > MAX_BASIS_VALUES:
+            raise CausalImputeError(
+                f"{len(frame):,} rows by {len(self.products):,} distinct columns is past the limit "
+                f"of {MAX_BASIS_VALUES:,} values in memory. Pass a Dask frame, or use fewer terms."
+            )
+        values = dict(values or {})
+        for coding in self.codings.values():
+            self._evaluate(coding, frame, arm, values)
+        basis = np.empty((len(frame), len(self.products)), order="F")
+        for column, product in zip(basis.T, self.products):
+            parts = [self.codings[f].column(values[f, k], full, j) for f, full, j, k in product]
+            column[:] = parts[0] if parts else 1.0
+            for part in parts[1:]:
+                with np.errstate(over="ignore"):
+                    column *= part
+            if len(parts) > 1:
+                refuse_infinite(":".join(atom[0] for atom in product), column)
+        return basis
+
+    def group_codes(self, frame: pd.DataFrame) -> tuple[Array | None, ...]:
+        """Each unit's group in every multilevel term; None where `frame` does not say."""
+        return tuple(
+            codes_among(":".join(group.by), _group_labels(frame, group.by), levels)
+            if set(group.by) <= set(frame.columns)
+            else None
+            for group, levels in zip(self.formula.groups, self.group_levels)
+        )
+
+    def offset(self, frame: pd.DataFrame) -> Array | None:
+        if (name := self.formula.exposure) is None:
+            return None
+        if (
+            frame[name].dtype.kind not in "iuf"
+            or not frame[name].between(0, np.inf, "neither").all()
+        ):
+            raise CausalImputeError(
+                f"The exposure {name!r} must be positive and finite. Remove rows with no exposure."
+            )
+        return np.log(frame[name].to_numpy(float))
+
+    def _evaluate(
+        self, coding: Coding, frame: pd.DataFrame, arm: Array | None, values: Values
+    ) -> None:
+        name, columns = coding.factor.text, coding.factor.columns
+        if self.arms.treatment not in columns:
+            if (name, None) not in values:
+                values[name, None] = coding.evaluate(frame)
+            return
+        rows = frame.iloc[:1] if len(columns) == 1 else frame
+        for k in range(len(self.arms.labels)):
+            values[name, k] = coding.evaluate(self.arms.assign(rows, k))
+        if arm is None or coding.factor.code is None:
+            return
+        observed = coding.evaluate(self.arms.assign(frame, arm))
+        for k in range(len(self.arms.labels)):
+            own = values[name, k] if len(columns) == 1 else values[name, k][arm == k]
+            if not np.allclose(observed[arm == k], own, rtol=1e-9, atol=1e-12 * np.ptp(observed)):
+                raise CausalImputeError(
+                    f"{name} depends on the treatment of other units, so it has no value under "
+                    f"each arm. Write {self.arms.treatment} or center({self.arms.treatment})."
+                )
+
+    def _refuse_width(self, terms: Sequence[Term]) -> None:
+        widths = {term: math.prod(self.codings[f.text].width for f in term) for term in terms}
+        if sum(widths.values()) > MAX_COLUMNS:
+            widest = max(widths, key=widths.__getitem__)
+            factor = max(widest, key=lambda f: self.codings[f.text].width)
+            raise CausalImputeError(
+                f"The formula makes about {sum(widths.values()):,} columns, past the limit of "
+                f"{MAX_COLUMNS:,}; the term {':'.join(f.text for f in widest)} makes "
+                f"{widths[widest]:,}. Leave out an ID column, and write groups as "
+                f"(1 | {factor.columns[0]})."
+            )
+
+    def _lay_out(self, terms: Sequence[Term], row: pd.DataFrame) -> Columns:
+        """Let formulaic name the columns and choose full-rank codings, on one stand-in row."""
+        one = FormulaicTerm([Factor("1", eval_method="literal")])
+        formula = formulaic.formula.SimpleFormula(
+            FormulaicTerm(Factor(f.text, eval_method="lookup") for f in term) if term else one
+            for term in terms
+        )
+        stand_ins = {name: coding.stand_in() for name, coding in self.codings.items()}
+        blank = pd.DataFrame(index=range(1))
+        spec = formula.get_model_matrix(blank, stand_ins, na_action="ignore", output="numpy")
+        for factor, contrasts in spec.model_spec.factor_contrasts.items():
+            self.codings[factor.expr].adopt(contrasts)
+        by_arm = {
+            (name, k): coding.evaluate(self.arms.assign(row, k))
+            for name, coding in self.codings.items()
+            if coding.factor.columns == (self.arms.treatment,)
+            for k in range(len(self.arms.labels))
+        }
+        names: list[str] = []
+        term_names: list[str] = []
+        entries: list[tuple[int, int, int, float]] = []
+        for term, scoped_terms, columns in spec.model_spec.structure:
+            products = itertools.chain.from_iterable(self._expand(s) for s in scoped_terms)
+            for name, product in zip(columns, products, strict=True):
+                for k in range(len(self.arms.labels)):
+                    source, multiplier = self._place(product, k, by_arm)
+                    entries.append((k, source, len(names), multiplier))
+                names.append(name)
+                term_names.append(":".join(f.expr for f in term.factors) if term != one else name)
+        return Columns(tuple(names), tuple(term_names), tuple(entries))
+
+    def _expand(self, scoped_term: Any) -> list[tuple[tuple[str, bool, int], ...]]:
+        """A term's columns as products of its factors' columns, the first varying fastest."""
+        choices = []
+        for scoped in reversed(scoped_term.factors):
+            name, reduced = scoped.factor.expr, scoped.reduced
+            choices.append([(name, reduced, j) for j in range(self.codings[name].count(reduced))])
+        return list(itertools.product(*choices))
+
+    def _place(
+        self, product: Sequence[tuple[str, bool, int]], arm: int, by_arm: dict[Any, Array]
+    ) -> tuple[int, float]:
+        """The basis column, and the multiple of it, that a product is under one arm."""
+        atoms: list[Atom] = []
+        multiplier = 1.0
+        for name, reduced, j in sorted(product):
+            coding = self.codings[name]
+            if (name, arm) in by_arm:
+                multiplier *= float(coding.column(by_arm[name, arm], reduced, j)[0])
+            else:
+                varies = self.arms.treatment in coding.factor.columns
+                atoms.append((name, reduced, j, arm if varies else None))
+        if multiplier == 0:
+            return 0, 0.0
+        return self.products.setdefault(tuple(atoms), len(self.products)), multiplier
+
+
+def _group_labels(frame: pd.DataFrame, by: tuple[str, ...]) -> pd.Series:
+    if len(by) == 1:
+        return frame[by[0]]
+    return pd.Series(pd.MultiIndex.from_frame(frame[list(by)]).to_flat_index())

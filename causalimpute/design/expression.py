@@ -1,0 +1,196 @@
+"""One factor of a formula, such as `age` or `np.log(income)`, with its names resolved."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import copy
+import types
+import unicodedata
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import pandas as pd
+from formulaic.transforms import TRANSFORMS
+from formulaic.utils.stateful_transforms import stateful_eval
+
+from causalimpute.design.labels import refuse_text_numbers
+from causalimpute.exceptions import CausalImputeError, unknown
+
+# An expression fills its own gaps only if it says so: `age > 30` also hides a gap, as False.
+_GAP_AWARE = frozenset(
+    {"isna", "isnull", "notna", "notnull", "isnan", "isfinite", "nan_to_num", "fillna"}
+    | {"ffill", "bfill", "interpolate", "combine_first"}
+)
+_BUILT_IN = {**TRANSFORMS, "pd": pd}
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What the names in a formula can mean: a column first, then the caller's variable."""
+
+    columns: tuple[str, ...]
+    rows: int | None
+    context: Mapping[str, Any]
+    quoted: Mapping[str, str]  # stand-in identifier -> name that was written in backticks
+
+    def column(self, name: str) -> str | None:
+        name = self.quoted.get(name, name)
+        if name in self.columns:
+            return name
+        # Python folds identifiers (NFKC), and a keyboard may compose accents unlike a file.
+        folded = unicodedata.normalize("NFKC", name)
+        for column in self.columns:
+            if unicodedata.normalize("NFKC", column) == folded:
+                return column
+        value = self.context.get(name)
+        per_row = isinstance(value, np.ndarray | pd.Series | pd.Categorical | list)
+        return name if per_row and np.shape(value) == (self.rows,) else None  # type: ignore[arg-type]
+
+    def unknown(self, name: str) -> CausalImputeError:
+        return unknown("column", self.quoted.get(name, name), self.columns)
+
+
+@dataclass(frozen=True)
+class Expression:
+    """Code with every column under a safe name, and a snapshot of whatever else it uses."""
+
+    text: str
+    columns: tuple[str, ...]
+    code: str | None = None  # None for a bare column
+    arithmetic: frozenset[str] = frozenset()  # columns used as more than labels
+    fills_gaps: bool = False
+    context: dict[str, Any] = field(default_factory=dict, compare=False)
+
+    @classmethod
+    def bare(cls, name: str, scope: Scope) -> Expression:
+        column = scope.column(name)
+        if column is None:
+            raise scope.unknown(name)
+        return cls(column, (column,))
+
+    @classmethod
+    def python(cls, text: str, code: str, scope: Scope) -> Expression:
+        tree = ast.parse(code, mode="eval")
+        names = _Resolver(scope, tree)
+        tree = names.visit(tree)
+        mentioned = {node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
+        for function in names.context.values():
+            mentioned.add(getattr(function, "__name__", ""))
+            mentioned.update(getattr(getattr(function, "__code__", None), "co_names", ()))
+        return cls(
+            text,
+            tuple(names.columns),
+            ast.unparse(tree),
+            frozenset(names.columns[i] for i in _arithmetic_uses(tree)),
+            bool(mentioned & _GAP_AWARE),
+            names.context,
+        )
+
+    def evaluate(self, frame: pd.DataFrame, state: dict[str, Any]) -> Any:
+        """The values on `frame`. Transforms learn into an empty `state` and obey a filled one."""
+        if self.code is None:
+            return frame[self.columns[0]]
+        names = {**_BUILT_IN, **self.context}
+        for i, name in enumerate(self.columns):
+            column = frame[name]
+            # Integers overflow without a word, in any width.
+            widen = name in self.arithmetic and column.dtype.kind in "iu"
+            names[f"_column{i}"] = column.astype(float) if widen else column
+        try:
+            with np.errstate(all="ignore"):
+                return stateful_eval(self.code, names, None, state, None)
+        except Exception as error:
+            for name in self.arithmetic:
+                refuse_text_numbers(name, frame[name])
+            raise CausalImputeError(
+                f"Could not evaluate {self.text} ({type(error).__name__}: {error})"
+            ) from error
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The context may hold modules, lambdas and functions defined in a notebook.
+        return _unpickle, (cloudpickle.dumps(self.__dict__),)
+
+
+def _unpickle(payload: bytes) -> Expression:
+    return Expression(**cloudpickle.loads(payload))
+
+
+class _Resolver(ast.NodeTransformer):
+    """Renames columns and variables, so that one called `center` cannot hide the function."""
+
+    def __init__(self, scope: Scope, tree: ast.AST) -> None:
+        self.scope = scope
+        self.columns: list[str] = []
+        self.context: dict[str, Any] = {}
+        nodes = list(ast.walk(tree))
+        self.local = {n.arg for n in nodes if isinstance(n, ast.arg)} | {
+            n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)
+        }
+
+    def _use(self, column: str) -> ast.Name:
+        if column not in self.columns:
+            self.columns.append(column)
+        return ast.Name(f"_column{self.columns.index(column)}")
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        match node:
+            case ast.Call(ast.Name("Q"), [ast.Constant(str(name))]):
+                return self._use(Expression.bare(name, self.scope).text)
+            case ast.Call(ast.Name(name)) if name not in self.local:
+                if callable(self.scope.context.get(name)):
+                    self.context[name] = self.scope.context[name]
+                elif name not in _BUILT_IN and not hasattr(builtins, name):
+                    raise unknown("function", name, (k for k in TRANSFORMS if k != "np"))
+                node.args = [self.visit(arg) for arg in node.args]
+                node.keywords = [self.visit(keyword) for keyword in node.keywords]
+                return node
+        return self.generic_visit(node)
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        if (dotted := ast.unparse(node)) in self.scope.columns:
+            return self._use(dotted)
+        if isinstance(node.value, ast.Name):
+            name = node.value.id
+            owner = self.scope.context.get(name, _BUILT_IN.get(name))
+            if isinstance(owner, types.ModuleType | type) and hasattr(owner, node.attr):
+                self.context[name] = owner
+                return node
+        return self.generic_visit(node)
+
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        if node.id in self.local:
+            return node
+        if (column := self.scope.column(node.id)) is not None:
+            return self._use(column)
+        if node.id in self.scope.context:
+            value = self.scope.context[node.id]
+            if isinstance(value, pd.DataFrame):
+                raise CausalImputeError(
+                    f"The formula reads the data frame {node.id!r}. Name its columns directly."
+                )
+            mutable = isinstance(value, list | dict | set | np.ndarray | pd.Series)
+            self.context[f"_value_{node.id}"] = copy.copy(value) if mutable else value
+            return ast.Name(f"_value_{node.id}")
+        if node.id in _BUILT_IN or isinstance(getattr(builtins, node.id, None), type):
+            return node
+        raise self.scope.unknown(node.id)
+
+
+def _arithmetic_uses(tree: ast.AST) -> set[int]:
+    """Positions of the columns that appear anywhere but in `C(x)`, `x == ...` or `x.isin(...)`."""
+    as_labels: list[ast.AST] = []
+    for node in ast.walk(tree):
+        match node:
+            case ast.Call(ast.Name("C"), [first, *_]) | ast.Attribute(first, "isin" | "map"):
+                as_labels.append(first)
+            case ast.Compare(left, [ast.Eq() | ast.NotEq()], [right]):
+                as_labels += [left, right]
+    return {
+        int(node.id.removeprefix("_column"))
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Name) and node.id.startswith("_column") and node not in as_labels
+    }

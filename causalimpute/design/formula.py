@@ -1,0 +1,205 @@
+"""Formula text -> outcome, terms and multilevel terms, with every name resolved."""
+
+from __future__ import annotations
+
+import keyword
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import formulaic
+from formulaic.errors import FormulaicError
+from formulaic.parser.algos.tokenize import tokenize
+
+from causalimpute.design.expression import Expression, Scope
+from causalimpute.exceptions import CausalImputeError
+
+type Term = tuple[Expression, ...]  # a product of factors; () is the intercept
+
+_STRING_OR_QUOTED = re.compile(r"""("[^"]*"|'[^']*')|`([^`]*)`""")
+_GROUP = "_group_term_"
+
+
+@dataclass(frozen=True)
+class GroupTerm:
+    """`(terms | by)`: coefficients that vary over the combinations of the columns `by`."""
+
+    terms: tuple[Term, ...]
+    by: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Formula:
+    text: str
+    outcome: Expression
+    terms: tuple[Term, ...]
+    groups: tuple[GroupTerm, ...]
+    variables: tuple[str, ...]  # columns of the terms, in the order written
+    exposure: str | None
+
+    @property
+    def factors(self) -> list[Expression]:
+        """Every distinct factor after the `~`, those of multilevel terms included."""
+        terms = [*self.terms, *(term for group in self.groups for term in group.terms)]
+        return list(dict.fromkeys(factor for term in terms for factor in term))
+
+    @property
+    def labels_and_exposure(self) -> list[str]:
+        """The columns that are read as they stand, outside any factor."""
+        columns = [name for group in self.groups for name in group.by]
+        return list(dict.fromkeys(columns + ([self.exposure] if self.exposure else [])))
+
+    @property
+    def columns(self) -> list[str]:
+        used = [name for factor in (self.outcome, *self.factors) for name in factor.columns]
+        return list(dict.fromkeys(used + self.labels_and_exposure))
+
+
+def parse_formula(
+    text: str,
+    columns: Sequence[str],
+    rows: int | None,
+    context: Mapping[str, Any],
+    exposure: str | None = None,
+) -> Formula:
+    if not isinstance(text, str):
+        raise CausalImputeError(
+            f"The formula comes first and is text, as 'y ~ treat'; got a {type(text).__name__}."
+        )
+    if exposure is not None and not isinstance(exposure, str):
+        raise CausalImputeError("exposure= is the name of a column.")
+    # Some names parse well without backticks, as something else.
+    _suggest_backticks(text, [name for name in columns if re.search(r"[-+/^]", name)])
+    try:
+        return _Parser(text, columns, rows, context).formula(exposure)
+    except (FormulaicError, SyntaxError, CausalImputeError) as error:
+        _suggest_backticks(text, [name for name in columns if not _is_plain(name.replace(".", ""))])
+        if isinstance(error, CausalImputeError):
+            raise
+        reason = str(error).splitlines()[0]
+        raise CausalImputeError(f"Could not read the formula {text!r}: {reason}") from None
+
+
+def _is_plain(name: str) -> bool:
+    return name.isidentifier() and not keyword.iskeyword(name)
+
+
+def _suggest_backticks(text: str, names: Sequence[str]) -> None:
+    unquoted = _STRING_OR_QUOTED.sub(" ", text)
+    for name in names:
+        written = re.search(rf"(?<![\w.]){re.escape(name.strip())}(?![\w.])", unquoted)
+        if written and re.search(r"[^\W\d]", name):
+            raise CausalImputeError(
+                f"The column {name!r} needs backticks in a formula: write `{name}`."
+            ) from None
+
+
+class _Parser:
+    def __init__(
+        self, text: str, columns: Sequence[str], rows: int | None, context: Mapping[str, Any]
+    ) -> None:
+        self.text = text
+        self.quoted: dict[str, str] = {}
+        self.scope = Scope(tuple(columns), rows, context, self.quoted)
+        self.source = _STRING_OR_QUOTED.sub(lambda m: m[1] or self._alias(m[2]), text)
+
+    def _alias(self, name: str) -> str:
+        """An identifier for any column name: formulaic cannot quote a keyword inside a call."""
+        if _is_plain(name):
+            return name
+        alias = f"_quoted{name.encode().hex()}_"
+        self.quoted[alias] = name
+        return alias
+
+    def formula(self, exposure: str | None) -> Formula:
+        left, right = self._sides()
+        outcome = [term for term in self._terms(left) if term]
+        if len(outcome) != 1 or len(outcome[0]) != 1 or not outcome[0][0].columns:
+            raise CausalImputeError(
+                f"The left of ~ must be one outcome. For arithmetic, write I({left.strip()})."
+            )
+        right, groups = self._cut_groups(right)
+        if exposure is not None:
+            exposure = Expression.bare(exposure, self.scope).text
+        taken = {*outcome[0][0].columns, *(name for g in groups for name in g.by), exposure}
+        terms = self._terms(right, [name for name in self.scope.columns if name not in taken])
+        variables = dict.fromkeys(name for term in terms for f in term for name in f.columns)
+        if set(outcome[0][0].columns) <= set(variables):
+            raise CausalImputeError(
+                f"The outcome {outcome[0][0].text} also appears after the ~. Remove it there."
+            )
+        ordered = tuple(sorted(terms, key=len))
+        return Formula(self.text, outcome[0][0], ordered, groups, tuple(variables), exposure)
+
+    def _sides(self) -> tuple[str, str]:
+        operators = [t for t in tokenize(self.source) if t.kind.value == "operator"]
+        tildes = [t for t in operators if "~" in t.token]
+        if len(tildes) != 1 or not self.source.strip(" \n").partition("~")[0]:
+            raise CausalImputeError(
+                f"A formula reads 'outcome ~ treatment + covariates'; got {self.text!r}."
+            )
+        at = self.source.index("~", tildes[0].source_start)
+        return self.source[:at], self.source[at + 1 :]
+
+    def _cut_groups(self, source: str) -> tuple[str, tuple[GroupTerm, ...]]:
+        groups: list[GroupTerm] = []
+        for start, bar, end in reversed(list(_bars(source))):
+            inner = tuple(sorted(self._terms(source[start + 1 : bar]), key=len))
+            independent = source[bar + 1] == "|"
+            for by in reversed(self._terms(source[bar + 1 + independent : end])):
+                if any(factor.code for factor in by):
+                    raise CausalImputeError("After the | come column names, as (1 | school).")
+                names = tuple(factor.text for factor in by)
+                split = [(term,) for term in inner] if independent else [inner]
+                groups[:0] = [GroupTerm(terms, names) for terms in split if names and terms]
+            source = f"{source[:start]} {_GROUP} {source[end + 1 :]}"
+        return source, tuple(dict.fromkeys(groups))
+
+    def _terms(self, source: str, available: Sequence[str] = ()) -> list[Term]:
+        """The terms in the order written."""
+        tokens = list(tokenize(source))
+        for base, operator in zip(tokens, tokens[1:]):  # noqa: RUF007
+            if base.kind.value in ("name", "python") and operator.token in ("^", "**"):
+                name = self._restore(base.token)
+                raise CausalImputeError(
+                    f"In a formula, {name}{operator.token}2 is just {name}. "
+                    f"For a power, write I({name}**2)."
+                )
+        context = {"__formulaic_variables_available__": [self._alias(n) for n in available]}
+        parsed = formulaic.Formula(f"_ ~ {source}", _ordering="none", _context=context).rhs
+        terms = []
+        for term in parsed:
+            factors = [f for f in term.factors if f.eval_method.value != "literal"]
+            if any(f.expr == _GROUP for f in factors):
+                if len(factors) > 1:
+                    raise CausalImputeError("A multilevel term can only be added: + (1 | school).")
+            elif str(term) != "1" and len(factors) < len(term.factors):
+                raise CausalImputeError(f"To scale a term, use I(...): {self._restore(str(term))}.")
+            else:
+                terms.append(tuple(dict.fromkeys(self._factor(f) for f in factors)))
+        return list(dict.fromkeys(terms))
+
+    def _factor(self, factor: Any) -> Expression:
+        if factor.eval_method.value == "lookup":
+            return Expression.bare(factor.expr, self.scope)
+        return Expression.python(self._restore(factor.expr), factor.expr, self.scope)
+
+    def _restore(self, code: str) -> str:
+        return re.sub(r"_quoted[0-9a-f]*_", lambda m: f"`{self.quoted[m[0]]}`", code)
+
+
+def _bars(source: str) -> Iterator[tuple[int, int, int]]:
+    """Positions of the `(`, `|` and `)` of each multilevel term."""
+    opened: list[list[int]] = []
+    for token in tokenize(source):
+        if token.kind.value == "context" and token.token == "(":
+            opened.append([token.source_start])
+        elif token.kind.value == "context" and token.token == ")" and opened:
+            start, *bar = opened.pop()
+            if bar:
+                yield start, bar[0], token.source_start
+        elif token.kind.value == "operator" and "|" in token.token:
+            if not opened or len(opened[-1]) > 1:
+                raise CausalImputeError("A | belongs in its own parentheses, as + (1 | school).")
+            opened[-1].append(source.index("|", token.source_start))

@@ -1,0 +1,70 @@
+"""Units that were not in the fit, encoded as those that were."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from causalimpute.design.coding import Coding
+from causalimpute.design.containers import Design, Units
+from causalimpute.design.encoder import Encoder
+from causalimpute.design.frames import as_frame, clean_columns, missing_rows
+from causalimpute.exceptions import CausalImputeError
+
+_PROBE_ROWS = 200
+
+
+def encode_new(design: Design, data: Any) -> tuple[Units, pd.Index]:
+    """Outcome and treatment are not needed. Without its grouping column, a unit's group is new."""
+    encoder = design.encoder
+    if encoder is None:
+        raise CausalImputeError(
+            "This evaluates the formula, and a formula can run any Python. If you trust the file, "
+            "load it with ci.load(path, trust_formula=True)."
+        )
+    data, formula = as_frame(data), encoder.formula
+    if not len(data):
+        raise CausalImputeError("The data have no rows.")
+    covariates = [n for f in formula.factors for n in f.columns if n != design.treatment]
+    plain = [n for n in formula.labels_and_exposure if n in data or n == formula.exposure]
+    frame = encoder.arms.assign(clean_columns(data, dict.fromkeys(covariates + plain)), 0)
+    if gaps := missing_rows(frame, formula.factors, plain):
+        counts = ", ".join(f"{name}: {rows.sum():,}" for name, rows in gaps.items())
+        raise CausalImputeError(f"Missing values in {counts}. Fill them in or remove those rows.")
+    basis = encoder.basis(frame) - design.origin
+    if design.in_memory is not None:
+        _refuse_drift(design, encoder, frame)
+    return Units(basis, encoder.offset(frame), encoder.group_codes(frame)), data.index
+
+
+def _refuse_drift(design: Design, encoder: Encoder, frame: pd.DataFrame) -> None:
+    """Refuse a formula that no longer means on new rows what it meant in the fit."""
+    computed = [coding for coding in encoder.codings.values() if coding.factor.code]
+    if not computed:
+        return
+    rows = design.rows
+    chosen = np.linspace(0, len(rows.y) - 1, min(_PROBE_ROWS, len(rows.y))).astype(int)
+    probe = encoder.arms.assign(clean_columns(rows.data.iloc[chosen], design.columns), 0)
+    for coding in computed:
+        refuse_pooling(coding, probe, frame)
+    fitted = rows.units.basis[chosen] + design.origin
+    if not (np.abs(encoder.basis(probe) - fitted) <= 1e-9 * np.abs(fitted).max(axis=0)).all():
+        raise CausalImputeError(
+            "The formula no longer gives the columns that were fitted: a function in it has "
+            "changed, or uses other rows. Fit again, or compute the column beforehand."
+        )
+
+
+def refuse_pooling(coding: Coding, first: pd.DataFrame, second: pd.DataFrame) -> None:
+    """Refuse a factor whose value for a row depends on the other rows, as `x - x.mean()` does."""
+    columns = list(coding.factor.columns)
+    together = coding.evaluate(pd.concat([first[columns], second[columns]], ignore_index=True))
+    apart = np.concatenate([coding.evaluate(first), coding.evaluate(second)])
+    if not np.allclose(together, apart, rtol=1e-10, atol=1e-13 * np.abs(apart).max()):
+        raise CausalImputeError(
+            f"{coding.factor.text} depends on other rows than a unit's own, so it changes with "
+            "the rows at hand. Use center() or scale(), which remember the fitted data, or "
+            "compute the column beforehand."
+        )

@@ -1,0 +1,72 @@
+"""The outcome as numbers, and which of two values is the event."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from causalimpute.arrays import Array
+from causalimpute.design.labels import (
+    codes_among,
+    find_levels,
+    is_numeric,
+    refuse_near_duplicates,
+    refuse_spelled_gaps,
+    refuse_text_numbers,
+)
+from causalimpute.exceptions import CausalImputeError, listing, unknown
+
+
+def as_outcome(name: str, values: Any) -> pd.Series:
+    values = getattr(values, "__wrapped__", values)
+    if np.ndim(values) != 1:
+        raise CausalImputeError(f"The outcome {name} must be one value for each row.")
+    column = pd.Series(values, copy=False)
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        column = column.astype(column.cat.categories.dtype)
+    if column.dtype.kind in "mMc":
+        raise CausalImputeError(f"The outcome {name} is {column.dtype}. Convert it to a number.")
+    refuse_text_numbers(name, column)
+    return column
+
+
+def settle_event(name: str, column: pd.Series, event: Any, binary: bool | None) -> tuple[Any, ...]:
+    """The outcome's two values with the event last, or () if it is to be read as a number.
+
+    `binary` says what the family expects; None leaves it to the data.
+    """
+    if is_numeric(column) and event is None:
+        many = column.iloc[:1000].nunique() > 2 or column.nunique() > 2
+        if binary is False or many:
+            return ()
+    values = find_levels(column)[1].tolist()
+    if not is_numeric(column):
+        refuse_near_duplicates(name, values)
+        refuse_spelled_gaps(name, values)
+    if len(values) == 1:
+        raise CausalImputeError(
+            f"The outcome {name} is constant ({listing(values)}), so there is no effect to learn."
+        )
+    if len(values) > 2:
+        raise CausalImputeError(
+            f"The outcome {name} has {len(values):,} values ({listing(values)}), and must be "
+            f"numeric or two-valued. To model one of them, write I({name} == {values[0]!r})."
+        )
+    if event is None and values != [0, 1]:
+        as_number = ', or family="gaussian" to read it as a number' if is_numeric(column) else ""
+        raise CausalImputeError(
+            f"The outcome {name} has the two values {listing(values)}. Say which is the event: "
+            f"event={values[0]!r} or event={values[1]!r}{as_number}."
+        )
+    if event is not None and event not in values:
+        raise unknown(f"value of {name} for event=:", event, values)
+    values = [int(v) if isinstance(v, float) and v.is_integer() else v for v in values]
+    return tuple(values[::-1] if event is not None and values[0] == event else values)
+
+
+def outcome_values(name: str, column: pd.Series, levels: tuple[Any, ...]) -> Array:
+    if levels:
+        return codes_among(name, column, pd.Index(levels, dtype=object)).astype(float)
+    return np.array(column, float)

@@ -1,0 +1,67 @@
+"""The small triangular factor that holds all that least squares needs from a set of rows.
+
+For rows `[basis, y]`, whose first column is all ones, the factor R has `R'R` equal to their
+cross-products. Its first row is `sqrt(n)` times the column means, and the rest is the factor of
+the centred columns. Factors of disjoint sets of rows merge exactly.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+from scipy.linalg import lapack
+
+from causalimpute.arrays import Array, blocks
+from causalimpute.parallel import map_threads
+
+_CACHED_VALUES = 2**15
+_VALUES_PER_TASK = 2**21
+
+
+def triangle(rows: Array) -> Array:
+    """The square R of a QR decomposition, with no negative number on its diagonal."""
+    width = rows.shape[1]
+    factor = np.zeros((width, width))
+    if len(rows):
+        factor[: len(rows)] = np.triu(lapack.dgeqrf(rows, lwork=64 * width)[0][:width])
+    return factor * np.where(np.diag(factor) < 0, -1.0, 1.0)[:, None]
+
+
+def merge(factors: Iterable[Array]) -> Array:
+    return triangle(np.vstack(list(factors)))
+
+
+def reduce_rows(basis: Array, y: Array, members: Array) -> Array:
+    """The factor of the rows at the positions `members`."""
+    width = basis.shape[1] + 1
+    origin = y[members[0]] if len(members) else 0.0  # a large offset would cost digits
+
+    def reduce_task(task: slice) -> Array:
+        chosen = members[task]
+        rows = np.empty((len(chosen), width), order="F")
+        for j, column in enumerate((*basis.T, y)):
+            column.take(chosen, out=rows[:, j], mode="clip")
+        rows[:, -1] -= origin
+        pieces = blocks(len(chosen), max(_CACHED_VALUES // width, 16 * width))
+        return merge(triangle(rows[piece]) for piece in pieces)
+
+    tasks = blocks(len(members), max(_VALUES_PER_TASK // width, 8 * width))
+    factor = merge([np.empty((0, width)), *map_threads(reduce_task, tasks, None)])
+    factor[0, -1] += factor[0, 0] * origin
+    return factor
+
+
+def reduce_strata(basis: Array, y: Array, stratum: Array, strata: int) -> Array:
+    """One factor for each value of `stratum` below `strata`."""
+    return np.stack([reduce_rows(basis, y, np.flatnonzero(stratum == s)) for s in range(strata)])
+
+
+def sizes(factors: Array) -> Array:
+    """The number of rows behind each factor."""
+    return np.rint(factors[..., 0, 0] ** 2).astype(np.int64)
+
+
+def sums(factors: Array) -> Array:
+    """The column sums behind each factor."""
+    return factors[..., 0, :] * factors[..., 0, :1]

@@ -1,0 +1,60 @@
+"""Work on all cores, with a progress bar when it turns out to be long."""
+
+from __future__ import annotations
+
+import functools
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+import scipy.linalg  # noqa: F401  (its BLAS must be loaded before the controller looks)
+from threadpoolctl import ThreadpoolController
+from tqdm import tqdm
+
+_PATIENCE = 2.0  # seconds of work before a bar appears
+_controller = functools.cache(ThreadpoolController)
+_lock = threading.Lock()
+_limits: list[Any] = []
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Hold BLAS to one thread: its threads fight ours, and change results in the last digit."""
+    # The limit is global, so callers on several threads must undo theirs in stack order.
+    with _lock:
+        _limits.append(_controller().limit(limits=1, user_api="blas"))
+    try:
+        yield
+    finally:
+        with _lock:
+            _limits.pop().restore_original_limits()
+
+
+def thread_count() -> int:
+    return int(os.environ.get("CAUSALIMPUTE_THREADS") or os.cpu_count() or 1)
+
+
+def progress(total: int, label: str | None) -> tqdm:
+    """A bar that stays hidden for short work, and always when `label` is None."""
+    return tqdm(total=total, desc=label, delay=_PATIENCE, disable=label is None, leave=False)
+
+
+def map_threads[T, R](work: Callable[[T], R], items: Sequence[T], label: str | None) -> list[R]:
+    """`work` on every item, in order. Few are queued at a time, so Ctrl-C stops it at once."""
+    threads = thread_count()
+    with serial_blas():
+        if len(items) == 1:
+            return [work(items[0])]
+        done: list[R] = []
+        running: deque[Future[R]] = deque()
+        with ThreadPoolExecutor(threads) as pool, progress(len(items), label) as bar:
+            for position, item in enumerate(items, 1):
+                running.append(pool.submit(work, item))
+                while running and (len(running) >= 2 * threads or position == len(items)):
+                    done.append(running.popleft().result())
+                    bar.update()
+        return done
