@@ -7,6 +7,7 @@ from causalimpute.exceptions import (
     ConvergenceWarning,
     RedundantColumnWarning,
 )
+from causalimpute.model_free import match, randomization_test
 
 __all__ = [
     "CausalImputeError",
@@ -14,5 +15,7 @@ __all__ = [
     "ConvergenceWarning",
     "RedundantColumnWarning",
     "load_dataset",
+    "match",
+    "randomization_test",
     "simulate",
 ]

@@ -42,7 +42,7 @@ class Arms:
 
 
 def choose_treatment(
-    formula: Formula, frame: pd.DataFrame, treatment: str | None, control: Any
+    formula: Formula, frame: pd.DataFrame, treatment: str | None, control: Any, caller: str
 ) -> str:
     """The column that the user named, or the first variable where nothing else could be meant."""
     if treatment is not None:
@@ -75,7 +75,7 @@ def choose_treatment(
         )
     raise CausalImputeError(
         f"Say which variable is the treatment. Candidates: {listing(candidates)}. "
-        f"For example: Model({formula.text!r}, data, treatment={candidates[0]!r})"
+        f"For example: {caller}({formula.text!r}, data, treatment={candidates[0]!r})"
     )
 
 

@@ -45,6 +45,7 @@ class Options:
     exposure: str | None = None
     binary: bool | None = None  # whether the family wants a two-valued outcome; None to decide
     context: Mapping[str, Any] = field(default_factory=dict)
+    caller: str = "Model"  # what the user called, so that errors offer only what it takes
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,7 @@ def build_design(text: str, data: Any, options: Options) -> Design:
     frame = clean_columns(data, formula.columns)
     treatment = find_treatment(formula, frame, options)
     screened = screen(formula, data, frame, treatment, options.missing)
-    refuse_gaps(screened.gaps, treatment, options.missing, formula)
+    refuse_gaps(screened.gaps, treatment, options.missing, formula, options.caller)
     reader, values = settle(formula, screened, treatment, options, defaultdict(dict))
     rows = reader.read(screened, values)
     origin = centre_basis(rows.units.basis)
@@ -104,7 +105,7 @@ def build_design(text: str, data: Any, options: Options) -> Design:
 def find_treatment(formula: Formula, frame: pd.DataFrame, options: Options) -> str:
     if frame.empty:
         raise CausalImputeError("The data have no rows.")
-    treatment = choose_treatment(formula, frame, options.treatment, options.control)
+    treatment = choose_treatment(formula, frame, options.treatment, options.control, options.caller)
     if treatment in (*formula.outcome.columns, *formula.labels_and_exposure):
         raise CausalImputeError(
             f"The treatment {treatment!r} cannot also be in the outcome, a grouping or the exposure."
@@ -134,14 +135,16 @@ def screen(
     return Screened(data, frame, observed, counts, int((~keep).sum()))
 
 
-def refuse_gaps(gaps: Gaps, treatment: str, missing: str, formula: Formula) -> None:
+def refuse_gaps(
+    gaps: Gaps, treatment: str, missing: str, formula: Formula, caller: str = "Model"
+) -> None:
     if not gaps or missing == "drop":
         return
     ways = ['leave those rows out with missing="drop"']
     columns = dict.fromkeys(name for name, _ in gaps)
     if missing == "impute":
         ways = ['missing="impute" fills outcomes only, so remove those rows with data.dropna']
-    elif any(name in formula.outcome.columns for name in columns):
+    elif caller == "Model" and any(name in formula.outcome.columns for name in columns):
         ways.append('keep units that lack only the outcome with missing="impute"')
     if covariates := [n for n in columns if n in formula.variables and n != treatment]:
         name = covariates[0] if covariates[0].isidentifier() else f"`{covariates[0]}`"
