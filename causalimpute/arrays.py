@@ -59,3 +59,12 @@ def mean_and_interval(draws: Array, prob: float) -> Array:
     ordered.sort()
     ends = sorted_quantiles(ordered, [(1 - prob) / 2, (1 + prob) / 2])
     return np.column_stack([ordered.mean(axis=1), ends])
+
+
+def psd_root(matrices: Array) -> Array:
+    """Symmetric square roots. Unlike Cholesky's, they exist and are smooth at singular matrices."""
+    if matrices.shape[-1] == 1:
+        return np.sqrt(np.maximum(matrices, 0))
+    values, vectors = np.linalg.eigh(matrices)
+    values[values < 1e-14 * np.abs(matrices).max(axis=(-1, -2))[..., None]] = 0
+    return (vectors * np.sqrt(values)[..., None, :]) @ vectors.swapaxes(-1, -2)

@@ -108,7 +108,7 @@ def find_treatment(formula: Formula, frame: pd.DataFrame, options: Options) -> s
     treatment = choose_treatment(formula, frame, options.treatment, options.control, options.caller)
     if treatment in (*formula.outcome.columns, *formula.labels_and_exposure):
         raise CausalImputeError(
-            f"The treatment {treatment!r} cannot also be in the outcome, a grouping or the exposure."
+            f"The treatment {treatment!r} cannot also be the outcome, a grouping or the exposure."
         )
     return treatment
 

@@ -33,8 +33,9 @@ class NotFiniteError(CausalImputeError):
     def __str__(self) -> str:
         name, rows = self.args
         return (
-            f"{name} is infinite or undefined in {rows:,} row{'s' * (rows != 1)}. Correct or remove "
-            'them, or change the transform (for an outcome with zeros, family="hurdle_lognormal").'
+            f"{name} is infinite or undefined in {rows:,} row{'s' * (rows != 1)}. "
+            "Correct or remove them, or change the transform (for the log of an outcome with "
+            'zeros, use family="hurdle_lognormal").'
         )
 
 

@@ -34,7 +34,7 @@ def dependent_columns(matrix: Array, noise: Array) -> list[int]:
 
 def stacked(factors: Array, maps: Array) -> Array:
     """Rows with the cross-products of the design, given a factor (or one for each arm)."""
-    return np.vstack(factors[..., : maps.shape[1]] @ maps)
+    return (factors[..., : maps.shape[1]] @ maps).reshape(-1, maps.shape[2])
 
 
 def rounding_noise(whole: Array, maps: Array, raw_means: Array, tolerance: float) -> Array:

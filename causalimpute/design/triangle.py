@@ -54,7 +54,14 @@ def reduce_rows(basis: Array, y: Array, members: Array) -> Array:
 
 def reduce_strata(basis: Array, y: Array, stratum: Array, strata: int) -> Array:
     """One factor for each value of `stratum` below `strata`."""
-    return np.stack([reduce_rows(basis, y, np.flatnonzero(stratum == s)) for s in range(strata)])
+    return np.stack([reduce_rows(basis, y, rows) for rows in members_of(stratum, strata)])
+
+
+def members_of(code: Array, count: int) -> list[Array]:
+    """The positions that hold each code below `count`, in order."""
+    # NumPy sorts 16-bit integers in linear time.
+    order = np.argsort(code.astype(np.int16) if count < 2**15 else code, kind="stable")
+    return np.split(order, np.cumsum(np.bincount(code, minlength=count)[:count]))[:count]
 
 
 def sizes(factors: Array) -> Array:

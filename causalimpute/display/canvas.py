@@ -31,10 +31,14 @@ def one_panel(ax: Axes | None, height: float = 3.8) -> Axes:
     return new_panels(1, 1, 6.8, height)[1][0, 0] if ax is None else ax
 
 
-def legend(ax: Axes, handles: Iterable[Any], labels: Iterable[object], title: str = "") -> None:
+def legend(
+    ax: Axes, handles: Iterable[Any], labels: Iterable[object], title: str = "", columns: int = 1
+) -> None:
     # Matplotlib hides a label that starts with an underscore, unless it is set afterwards.
     texts = [literal(label) for label in labels]
-    box = ax.legend(list(handles), ["-"] * len(texts), title=literal(title), frameon=False)
+    box = ax.legend(
+        list(handles), ["-"] * len(texts), title=literal(title), frameon=False, ncols=columns
+    )
     for entry, text in zip(box.get_texts(), texts):
         entry.set_text(text)
 

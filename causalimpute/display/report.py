@@ -92,6 +92,8 @@ def _format(column: str, value: Any, unit: float | None) -> str:
     number = float(value)
     if math.isfinite(number) and (column == "r_hat" or column.startswith(("P(", "prob"))):
         return f"{number:.3f}"
+    if column == "ess":
+        return format_number(number, 100)
     return format_number(number, unit if column in _IN_ROW_UNITS else None)
 
 

@@ -1,0 +1,100 @@
+"""Expected outcomes and effects of single units, and along a covariate."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from causalimpute.arrays import Array, mean_and_interval
+from causalimpute.design import Units, encode_new
+from causalimpute.design.labels import is_numeric
+from causalimpute.effects.contrasts import Contrasts, effect_label, unit_frame
+from causalimpute.effects.expected import arm_mean
+from causalimpute.estimate import Estimate
+from causalimpute.exceptions import CausalImputeError, unknown
+from causalimpute.posterior import Posterior
+
+_CURVE_UNITS = 500
+
+
+def predict(posterior: Posterior, data: Any, prob: float) -> pd.DataFrame:
+    design = posterior.design
+    if data is None:
+        units, index = design.rows.units, design.rows.data.index
+    else:
+        units, index = encode_new(design, data)
+    first, cell = units.distinct()
+
+    def work(block: slice) -> Array:
+        chosen = units.take(first[block])
+        means = [arm_mean(posterior, chosen, k) for k in range(len(design.arms))]
+        effects = [mean - means[0] for mean in means[1:]]
+        return np.stack([mean_and_interval(draws, prob) for draws in (*means, *effects)], axis=1)
+
+    return unit_frame(design, posterior.over_units(len(first), work, "Predicting")[cell], index)
+
+
+def fitted_values(posterior: Posterior) -> Array:
+    """The posterior mean of each unit's expected outcome under its own arm."""
+    rows = posterior.design.rows
+    if posterior.spec.family.additive:  # the mean over draws can be taken first
+        posterior = posterior.averaged()
+    fitted = np.empty(len(rows.y))
+    for arm in range(len(posterior.design.arms)):
+        units = rows.units.take(np.flatnonzero(rows.arm == arm))
+        first, cell = units.distinct()
+
+        def work(block: slice, units: Units = units.take(first), arm: int = arm) -> Array:  # noqa: B008
+            return arm_mean(posterior, units.take(block), arm).mean(axis=0)
+
+        fitted[rows.arm == arm] = posterior.over_units(len(first), work, "Fitting")[cell]
+    return fitted
+
+
+def effect_curve(contrasts: Contrasts, covariate: str, at: Any, versus: Any) -> Estimate:
+    """The average expected effect with every unit's `covariate` set to each value in turn."""
+    posterior, design = contrasts.posterior, contrasts.design
+    rows, (base, others) = design.rows, contrasts.pair(versus)
+    groupings = {name for grouping in design.groupings for name in grouping.name.split(":")}
+    covariates = [
+        n for n in design.columns if n not in (design.treatment, design.outcome, *groupings)
+    ]
+    if covariate not in covariates:
+        raise unknown("covariate", covariate, covariates)
+    column = rows.column(covariate).dropna()
+    if not is_numeric(column):
+        raise CausalImputeError(f"{covariate!r} is not numeric. Use ate(by={covariate!r}).")
+    if at is None:
+        few = column.nunique() <= 40
+        at = np.unique(column) if few else np.linspace(column.min(), column.max(), 40)
+    grid = np.unique(np.asarray(at, column.dtype if column.dtype == bool else float))
+
+    def units_at(value: float, data: pd.DataFrame) -> Units:
+        units = encode_new(design, data.assign(**{covariate: value}))[0]
+        return replace(units, groups=(None,) * len(units.groups))
+
+    # A linear predictor needs only the mean row, so all units count; otherwise a sample stands in.
+    data, additive = rows.data[list(design.columns)], posterior.spec.family.additive
+    most = 200 * _CURVE_UNITS if additive else _CURVE_UNITS
+    if len(data) > most:
+        data = data.sample(most, random_state=0)
+    curve = []
+    for value in grid:
+        units = units_at(value, data)
+        if additive:
+            units = replace(units, basis=units.basis.mean(axis=0, keepdims=True))
+        first, cell = units.distinct()
+        share, cells = np.bincount(cell) / len(cell), units.take(first)
+
+        def work(block: slice, cells: Units = cells, share: Array = share) -> Array:
+            means = [arm_mean(posterior, cells, k, block) @ share for k in range(len(design.arms))]
+            return np.column_stack([means[k] - means[base] for k in others])
+
+        curve.append(posterior.over_draws(len(first), work, "Averaging"))
+    coords = {"x": pd.Index(grid, name=covariate)}
+    return contrasts.by_arm(
+        np.stack(curve, axis=-1), coords, "effect", others, effect_label(design)
+    )

@@ -1,0 +1,143 @@
+"""The posterior of any estimand."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from causalimpute.arrays import Array, mean_and_interval
+from causalimpute.display.estimates import plot_curves, plot_densities, plot_forest
+from causalimpute.display.report import Report, Reported
+from causalimpute.exceptions import check_number, check_probability, unknown
+
+if TYPE_CHECKING:
+    import xarray as xr
+    from matplotlib.axes import Axes
+
+_MOST_DENSITIES = 5
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Estimate(Reported):
+    """Draws of an estimand, with their summaries.
+
+    Summaries of a single number are floats. An estimand with dimensions (``arm``, ``group``,
+    ``q``) gives a pandas Series labelled by them.
+
+    Examples
+    --------
+    >>> effect = ci.Model("re78 ~ treat", nsw).fit(random_seed=1).ate()
+    >>> round(effect.mean, -2), round(effect.sd, -2), effect.prob_above(0) > 0.99
+    (1800.0, 700.0, True)
+    >>> effect.draws.dims
+    ('chain', 'draw')
+    """
+
+    values: Array  # (chains * draws, *dimensions)
+    chains: int
+    name: str
+    coords: Mapping[str, pd.Index] = field(default_factory=dict)
+    axis_label: str = ""  # what the values measure
+    null: float | None = 0.0  # the value that means no effect
+
+    @property
+    def draws(self) -> xr.DataArray:
+        """The draws, with dimensions (chain, draw, ...)."""
+        return labelled_draws(self.values.copy(), self.chains, self.coords).rename(self.name)
+
+    @property
+    def mean(self) -> Any:
+        """The posterior mean."""
+        return self._shaped(self.values.mean(axis=0))
+
+    @property
+    def sd(self) -> Any:
+        """The posterior standard deviation."""
+        return self._shaped(self.values.std(axis=0, ddof=1))
+
+    def interval(self, prob: float = 0.95) -> tuple[Any, Any]:
+        """The lower and upper ends of the equal-tailed interval that holds `prob`."""
+        summary = mean_and_interval(self._columns, check_probability("prob", prob))
+        return self._shaped(summary[:, 1]), self._shaped(summary[:, 2])
+
+    def prob_above(self, x: float = 0) -> Any:
+        """The posterior probability that the estimand exceeds `x`."""
+        return self._shaped((self.values > check_number("x", x)).mean(axis=0))
+
+    def sel(self, **labels: Any) -> Estimate:
+        """One label of some dimensions, as ``sel(arm="small")`` or ``sel(q=0.5)``."""
+        values, coords = self.values, dict(self.coords)
+        for dim, label in labels.items():
+            if dim not in coords:
+                raise unknown("dimension", dim, coords)
+            if label not in (known := coords[dim].tolist()):
+                raise unknown(dim, label, known)
+            values = values.take(known.index(label), axis=1 + list(coords).index(dim))
+            del coords[dim]
+        name = f"{self.name} [{', '.join(map(str, labels.values()))}]"
+        return replace(self, values=values, coords=coords, name=name)
+
+    def to_frame(self, prob: float = 0.95) -> pd.DataFrame:
+        """One row for each element: ``mean``, ``sd``, ``lower`` and ``upper``."""
+        mean, lower, upper = mean_and_interval(self._columns, check_probability("prob", prob)).T
+        sd = self._columns.std(axis=0, ddof=1)
+        return pd.DataFrame({"mean": mean, "sd": sd, "lower": lower, "upper": upper}, self._index)
+
+    def plot(self, ax: Axes | None = None, *, prob: float = 0.95) -> Axes:
+        """Densities of a few elements, intervals of many, or a curve along ``q`` or ``x``."""
+        frame = self.to_frame(prob)
+        along = [i for i, dim in enumerate(self.coords) if dim in ("q", "x")]
+        if along and len(list(self.coords.values())[along[0]]) > 1:
+            return plot_curves(frame, along[0], self.name, self.axis_label, self.null, ax)
+        if len(frame) > _MOST_DENSITIES:
+            return plot_forest(frame, self.name, self.axis_label, self.null, ax)
+        return plot_densities(self._columns, frame, self.name, self.axis_label, self.null, ax)
+
+    @property
+    def _columns(self) -> Array:
+        return self.values.reshape(len(self.values), -1)
+
+    @property
+    def _index(self) -> pd.Index:
+        indexes = [index.rename(index.name or dim) for dim, index in self.coords.items()]
+        if len(indexes) > 1:
+            return pd.MultiIndex.from_product(indexes)
+        return indexes[0] if indexes else pd.Index([self.name])
+
+    def _shaped(self, summary: Array) -> Any:
+        if self.coords:
+            return pd.Series(summary.ravel(), self._index, name=self.name)
+        return summary.item()
+
+    def _table(self) -> pd.DataFrame:
+        """The frame as reports show it."""
+        table = self.to_frame().rename(columns={"lower": "2.5%", "upper": "97.5%"})
+        if self.null is not None:
+            table[f"P(>{self.null:g})"] = (self._columns > self.null).mean(axis=0)
+        return table
+
+    def _report(self) -> Report:
+        title = f"{self.name}: {self.axis_label}" if self.axis_label else self.name
+        return Report(title, tables={"": self._table()})
+
+
+def labelled_draws(values: Array, chains: int, coords: Mapping[str, pd.Index]) -> xr.DataArray:
+    """An array whose first axis is the chains end to end, as (chain, draw, ...)."""
+    import xarray as xr
+
+    values = values.reshape(chains, -1, *values.shape[1:])
+    labels = {dim: plain_labels(index) for dim, index in coords.items()}
+    steps = {"chain": np.arange(chains), "draw": np.arange(values.shape[1])}
+    return xr.DataArray(values, steps | labels, ("chain", "draw", *coords))
+
+
+def plain_labels(index: pd.Index) -> Any:
+    """Labels as xarray takes them, without the user's names, which could clash with ours."""
+    index = index.to_flat_index()
+    if isinstance(index, pd.CategoricalIndex) or isinstance(index.dtype, pd.StringDtype):
+        return np.asarray(index, object)
+    return index.rename(None)

@@ -1,0 +1,68 @@
+"""Two-valued outcomes, with a logit link."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from causalimpute.arrays import Array
+from causalimpute.families.base import Likelihood, Parameters
+
+
+class Bernoulli(Likelihood):
+    name = "bernoulli"
+    support = "0 or 1"
+    scale = "log-odds"
+    binary = True
+    jumps = True
+
+    def calibrate(
+        self, mean: Array, variance: Array, size: Array, exposure: Array
+    ) -> tuple[float, float]:
+        return float(special.logit((mean * size + 0.5) / (size + 1)).mean()), 1.0
+
+    def in_support(self, y: Array) -> Array:
+        return (y == 0) | (y == 1)
+
+    def distribution(self, name: str, p: Parameters, **kwargs: Any) -> Any:
+        import pymc as pm
+
+        return pm.Bernoulli(name, logit_p=p["eta"], **kwargs)
+
+    def log_kernel(self, y: Any, p: Parameters, xp: Any) -> Any:
+        return y * p["eta"] - xp.softplus(p["eta"])
+
+    def working(self, y: Array, p: Parameters) -> tuple[Array, Array]:
+        chance = special.expit(p["eta"])
+        return y - chance, chance * special.expit(-p["eta"])
+
+    def mean(self, p: Parameters) -> Array:
+        if "eta_var" not in p:
+            return special.expit(p["eta"])
+        sd = np.sqrt(p["eta_var"])
+        nodes, weights = special.roots_hermitenorm(int(min(7 + 5 * sd.max() ** 2, 100)))
+        odds_against = np.exp(np.minimum(-p["eta"], 300))
+        total = np.zeros(odds_against.shape)
+        for node, weight in zip(nodes, weights / weights.sum()):
+            total += weight / (1 + odds_against * np.exp(np.minimum(sd * node, 300)))
+        return total
+
+    def to_score(self, y: Array, p: Parameters, uniform: Array | None) -> Array:
+        assert uniform is not None
+        # Measured from the nearer end of the unit interval, where floats are dense.
+        side = 1 - 2 * y
+        within = (y + side * uniform) * special.expit(-side * p["eta"])
+        return side * special.ndtri(np.clip(within, 1e-300, 1 - 1e-16))
+
+    def from_score(self, z: Array, p: Parameters) -> Array:
+        return (z > threshold(p["eta"])).astype(float)
+
+    def mean_given(self, centre: Array, spread: Array, p: Parameters) -> Array:
+        return special.ndtr((centre - threshold(p["eta"])) / np.maximum(spread, 1e-150))
+
+
+def threshold(eta: Array) -> Array:
+    """The normal score above which the event happens."""
+    return np.sign(eta) * special.ndtri(special.expit(-np.minimum(np.abs(eta), 700)))

@@ -1,0 +1,184 @@
+"""Counts, with a log link: Poisson, and negative binomial with variance mu + (sigma mu)^2."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from causalimpute.arrays import Array
+from causalimpute.families.base import (
+    Likelihood,
+    Parameter,
+    Parameters,
+    log_link_mean,
+    scale_parameter,
+)
+from causalimpute.families.shapes import log_tail
+
+_LARGEST_COUNT = 2.0**52
+
+
+class Count(Likelihood):
+    """Small counts sum their probabilities in a loop; large ones and far tails use the CDF."""
+
+    support = "a whole number, zero or more"
+    scale = "log"
+    takes_exposure = True
+    jumps = True
+
+    @abstractmethod
+    def _recursion(self, p: Parameters) -> tuple[Array, Array, Array]:
+        """log P(0), and the `a` and `b` of `P(k + 1) = P(k) * (a + b k) / (k + 1)`."""
+
+    @abstractmethod
+    def _tail(self, k: Array, p: Parameters, upper: bool) -> Array:
+        """P(Y > k) if `upper`, else P(Y < k) for k of 1 or more."""
+
+    def calibrate(
+        self, mean: Array, variance: Array, size: Array, exposure: Array
+    ) -> tuple[float, float]:
+        return float(np.log((mean * size + 0.5) / exposure).mean()), 1.0
+
+    def in_support(self, y: Array) -> Array:
+        return (y >= 0) & (y == np.floor(y))
+
+    def log_base(self, y: Array) -> Array:
+        return -special.gammaln(y + 1)
+
+    def mean(self, p: Parameters) -> Array:
+        return log_link_mean(p)
+
+    def to_score(self, y: Array, p: Parameters, uniform: Array | None) -> Array:
+        from causalimpute.families.kernels import count_cdf
+
+        assert uniform is not None
+        z = special.ndtri(count_cdf(*_flat(y, uniform, *self._recursion(p)))).reshape(uniform.shape)
+        if (rest := ~np.isfinite(z)).any():
+            z[rest] = self._exact_score(_at(rest, y), _subset(p, rest), uniform[rest])
+        return z
+
+    def from_score(self, z: Array, p: Parameters) -> Array:
+        from causalimpute.families.kernels import count_quantile
+
+        y = count_quantile(*_flat(special.ndtr(z), *self._recursion(p))).reshape(z.shape)
+        if (rest := np.isnan(y)).any():
+            y[rest] = self._search(z[rest], _subset(p, rest))
+        return y
+
+    def _exact_score(self, y: Array, p: Parameters, uniform: Array | float) -> Array:
+        z = np.empty(len(y))
+        high = y > np.exp(p["eta"])
+        for upper, rows in ((True, high), (False, ~high)):
+            k, q = y[rows], _subset(p, rows)
+            _, a, b = self._recursion(q)
+            mass = self.log_density(k, q)
+            with np.errstate(divide="ignore", invalid="ignore"):
+                # Far out, the probabilities fall off geometrically.
+                ratio = (a + b * k) / (k + 1) if upper else k / (a + b * (k - 1))
+                tail = log_tail(self._tail(k, q, upper), mass + special.logit(ratio))
+                share = np.log(1 - _at(rows, uniform) if upper else _at(rows, uniform))
+            beyond = np.logaddexp(np.where(k > 0, tail, -np.inf), mass + share)
+            z[rows] = (-1 if upper else 1) * special.ndtri_exp(np.minimum(beyond, -1e-300))
+        return z
+
+    def _search(self, z: Array, p: Parameters) -> Array:
+        """The least count whose jump ends at or above `z`: stride out from a guess, then bisect."""
+        mean, b = np.exp(p["eta"]), self._recursion(p)[2]
+        spread = 1 / np.sqrt(mean * (1 - b))
+        skew = spread * (1 + b) / 6
+        guess = mean + mean * spread * (np.maximum(1 + skew * (z - skew), 0) ** 3 - 1) / (3 * skew)
+        probe = np.clip(np.rint(guess), 0, _LARGEST_COUNT)
+        short, enough = np.full(len(z), -1.0), np.full(len(z), _LARGEST_COUNT + 1)
+        stride = 1.0
+        while (live := enough - short > 1).any():
+            reached = np.zeros(len(z), bool)
+            reached[live] = self._exact_score(probe[live], _subset(p, live), 1.0) >= z[live]
+            enough = np.where(reached, probe, enough)
+            short = np.where(live & ~reached, probe, short)
+            middle = np.floor((short + enough) / 2)
+            probe = np.where(
+                reached, np.maximum(probe - stride, middle), np.minimum(probe + stride, middle)
+            )
+            stride *= 2
+        return enough
+
+
+def _flat(*arrays: Array) -> list[Array]:
+    return [np.array(array, float).ravel() for array in np.broadcast_arrays(*arrays)]
+
+
+def _at(rows: Array, values: Array | float) -> Array:
+    return np.broadcast_to(values, rows.shape)[rows]
+
+
+def _subset(p: Parameters, rows: Array) -> Parameters:
+    return {name: _at(rows, values) for name, values in p.items()}
+
+
+class Poisson(Count):
+    name = "poisson"
+
+    def distribution(self, name: str, p: Parameters, **kwargs: Any) -> Any:
+        import pymc as pm
+
+        return pm.Poisson(name, mu=pm.math.exp(p["eta"]), **kwargs)
+
+    def log_kernel(self, y: Any, p: Parameters, xp: Any) -> Any:
+        return y * p["eta"] - xp.exp(p["eta"])
+
+    def working(self, y: Array, p: Parameters) -> tuple[Array, Array]:
+        mean = np.exp(p["eta"])
+        return y - mean, mean
+
+    def _recursion(self, p: Parameters) -> tuple[Array, Array, Array]:
+        mean = np.exp(p["eta"])
+        return -mean, mean, np.zeros(1)
+
+    def _tail(self, k: Array, p: Parameters, upper: bool) -> Array:
+        mean = np.exp(p["eta"])
+        return special.gammainc(k + 1, mean) if upper else special.gammaincc(k, mean)
+
+
+class NegativeBinomial(Count):
+    name = "negative_binomial"
+
+    def parameters(self, unit: float) -> tuple[Parameter, ...]:
+        # The likelihood stays positive as sigma goes to 0, so 1/sigma would not integrate.
+        return (scale_parameter(unit, log_flat_is_proper=False),)
+
+    def distribution(self, name: str, p: Parameters, **kwargs: Any) -> Any:
+        import pymc as pm
+
+        return pm.NegativeBinomial(name, mu=pm.math.exp(p["eta"]), alpha=_alpha(p), **kwargs)
+
+    def log_kernel(self, y: Any, p: Parameters, xp: Any) -> Any:
+        alpha = _alpha(p)
+        odds = p["eta"] - xp.log(alpha)
+        return xp.gammaln(y + alpha) + y * odds - (y + alpha) * xp.softplus(odds)
+
+    def log_normaliser(self, p: Parameters, xp: Any) -> Any:
+        return -xp.gammaln(_alpha(p))
+
+    def working(self, y: Array, p: Parameters) -> tuple[Array, Array]:
+        mean = np.exp(p["eta"])
+        damping = 1 + mean / _alpha(p)
+        return (y - mean) / damping, mean / damping
+
+    def _recursion(self, p: Parameters) -> tuple[Array, Array, Array]:
+        alpha, odds = _alpha(p), np.exp(p["eta"]) / _alpha(p)
+        b = odds / (1 + odds)
+        return -alpha * np.log1p(odds), alpha * b, b
+
+    def _tail(self, k: Array, p: Parameters, upper: bool) -> Array:
+        odds = p["eta"] - np.log(_alpha(p))
+        if upper:
+            return special.betainc(k + 1, _alpha(p), special.expit(odds))
+        return special.betainc(_alpha(p), k, special.expit(-odds))
+
+
+def _alpha(p: Parameters) -> Any:
+    # Past 1e8 the distribution is Poisson, and differences of log-gammas are rounding error.
+    return 1 / (p["sigma"] ** 2 + 1e-8)

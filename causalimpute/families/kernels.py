@@ -1,0 +1,78 @@
+"""The loops of imputation that NumPy cannot vectorise. Each gives NaN where it is not accurate."""
+
+from __future__ import annotations
+
+import math
+
+import numba
+import numpy as np
+
+from causalimpute.arrays import Array
+
+_compiled = numba.njit(nogil=True, cache=True, error_model="numpy")
+_MOST_STEPS = 400
+_LAST_DIGITS = 1 - 1e-9  # a cumulative sum above this has lost its upper tail
+
+
+@_compiled
+def interpolate(table: Array, position: Array, values: Array, reach: float, invert: bool) -> Array:
+    """Map normal scores through increasing curves that are tabulated on [-reach, reach], or back.
+
+    Row `d` of `values` uses the curve at the fractional row `position[d]` of `table`.
+    """
+    last = table.shape[1] - 1
+    step = 2 * reach / last
+    out = np.full(values.shape, np.nan)
+    curve = np.empty(last + 1)
+    for d in range(values.shape[0]):
+        row = int(position[d])
+        t = position[d] - row
+        w0, w1 = -t * (t - 1) * (t - 2) / 6, (t + 1) * (t - 1) * (t - 2) / 2
+        w2, w3 = -(t + 1) * t * (t - 2) / 2, (t + 1) * t * (t - 1) / 6
+        for j in range(last + 1):
+            curve[j] = w0 * table[row - 1, j] + w1 * table[row, j]
+            curve[j] += w2 * table[row + 1, j] + w3 * table[row + 2, j]
+        for u in range(values.shape[1]):
+            value = values[d, u]
+            if invert and curve[0] < value < curve[last]:
+                j, half = 0, last // 2  # the number of cells is a power of two
+                while half:
+                    j += half * (curve[j + half] <= value)
+                    half //= 2
+                out[d, u] = (j + (value - curve[j]) / (curve[j + 1] - curve[j])) * step - reach
+            elif not invert and abs(value) < reach:
+                at = (value + reach) / step
+                j = min(int(at), last - 1)
+                out[d, u] = curve[j] + (at - j) * (curve[j + 1] - curve[j])
+    return out
+
+
+@_compiled
+def count_cdf(y: Array, uniform: Array, log_first: Array, a: Array, b: Array) -> Array:
+    """`F(y - 1) + uniform * P(y)`, where `P(k + 1) = P(k) * (a + b k) / (k + 1)`."""
+    out = np.full(len(y), np.nan)
+    for i in range(len(y)):
+        if y[i] <= _MOST_STEPS and log_first[i] > -600:
+            mass, below = math.exp(log_first[i]), 0.0
+            for k in range(int(y[i])):
+                below += mass
+                mass *= (a[i] + b[i] * k) / (k + 1)
+            if below + uniform[i] * mass < _LAST_DIGITS:
+                out[i] = below + uniform[i] * mass
+    return out
+
+
+@_compiled
+def count_quantile(level: Array, log_first: Array, a: Array, b: Array) -> Array:
+    """The least count whose CDF reaches `level`, with the recursion of `count_cdf`."""
+    out = np.full(len(level), np.nan)
+    for i in range(len(level)):
+        if level[i] < _LAST_DIGITS and log_first[i] > -600 and a[i] < _MOST_STEPS * (1 - b[i]):
+            total = mass = math.exp(log_first[i])
+            for k in range(4 * _MOST_STEPS):
+                if total >= level[i]:
+                    out[i] = k
+                    break
+                mass *= (a[i] + b[i] * k) / (k + 1)
+                total += mass
+    return out

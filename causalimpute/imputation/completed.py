@@ -1,0 +1,221 @@
+"""The completed table itself: as draws, as a frame, and as plots of single units."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from causalimpute.arrays import Array, blocks, mean_and_interval
+from causalimpute.display.estimates import plot_forest
+from causalimpute.display.missing_outcomes import plot_missing_outcomes
+from causalimpute.effects.contrasts import arm_index, effect_label, unit_frame
+from causalimpute.estimate import labelled_draws
+from causalimpute.exceptions import CausalImputeError, check_count, check_probability, listing
+from causalimpute.imputation.tables import Rules, Tables
+from causalimpute.imputation.totals import Totals
+from causalimpute.posterior import Posterior
+
+if TYPE_CHECKING:
+    import xarray as xr
+    from matplotlib.axes import Axes
+
+MAX_TABLE_VALUES = 250_000_000
+_UNITS_RANKED = 2000
+
+
+class CompletedTable:
+    def __init__(self, posterior: Posterior, rules: Rules, totals: Totals | None) -> None:
+        self._posterior, self._rules, self._totals = posterior, rules, totals
+        self._design = posterior.design
+
+    @cached_property
+    def _tables(self) -> Tables:
+        noise = None if self._totals is None else self._totals.noise
+        return Tables(self._posterior, self._rules, self._design.rows, noise)
+
+    @cached_property
+    def _whole(self) -> xr.DataArray:
+        whole = self.select()
+        whole.values.flags.writeable = False  # y0 and y1 are views of it
+        return whole
+
+    @property
+    def potential_outcomes(self) -> xr.DataArray:
+        """Every unit's outcome under every arm: (chain, draw, arm, unit)."""
+        return self._whole
+
+    @property
+    def y0(self) -> xr.DataArray:
+        """Outcomes under control: (chain, draw, unit)."""
+        return self._whole.isel(arm=0, drop=True).rename("y0")
+
+    @property
+    def y1(self) -> xr.DataArray:
+        """Outcomes under treatment: (chain, draw, unit), with ``arm`` if there are several."""
+        treated = 1 if len(self._design.arms) == 2 else slice(1, None)
+        return self._whole.isel(arm=treated, drop=True).rename("y1")
+
+    @property
+    def effects(self) -> xr.DataArray:
+        """Unit effects, ``y1 - y0``."""
+        return (self.y1 - self.y0).rename("effects")
+
+    def select(self, units: Any = None, draws: int | None = None) -> xr.DataArray:
+        """Part of `potential_outcomes`, when the whole is too large to hold.
+
+        Parameters
+        ----------
+        units
+            Labels of the data's index, or a boolean mask. All by default.
+        draws
+            How many evenly spaced draws to keep from each chain. All by default.
+        """
+        positions = self._positions(units)
+        kept = None if draws is None else self._posterior.spaced(check_count("draws", draws))
+        table = self._gather(positions, kept)
+        index = self._design.rows.data.index
+        coords = {
+            "arm": arm_index(self._design),
+            "unit": index if units is None else index[positions],
+        }
+        chains = self._posterior.chains
+        labelled = labelled_draws(table.transpose(1, 0, 2), chains, coords).rename(
+            "potential_outcomes"
+        )
+        return (
+            labelled if kept is None else labelled.assign_coords(draw=kept[: len(kept) // chains])
+        )
+
+    def to_frame(self, prob: float = 0.95) -> pd.DataFrame:
+        """The completed table, one row for each unit under the data's own index.
+
+        The columns are ``arm``, ``observed``, and the posterior mean, ``_lower`` and ``_upper``
+        end of ``y0``, ``y1`` and ``effect``. With more arms these are ``y[label]`` and
+        ``effect[label]``. For a model of a Dask frame, the result is a lazy Dask frame.
+        """
+        return summarise_units(self._tables, check_probability("prob", prob))
+
+    def plot_units(self, units: Any = None, ax: Axes | None = None, *, prob: float = 0.95) -> Axes:
+        """Plot the intervals of unit effects, ranked if there are too many to name.
+
+        By default it shows all units, or 2,000 of a larger experiment.
+        """
+        positions, title = self._positions(units), f"Unit effects ({self._rules.copula.label})"
+        if positions is None and self._design.size > _UNITS_RANKED:
+            positions, title = self._some_units(_UNITS_RANKED), f"{title}, a sample"
+        frame = summarise_units(self._tables, check_probability("prob", prob), positions)
+        names = [name for name in frame if name.startswith("effect")][::3]
+        ends = {"mean": "", "lower": "_lower", "upper": "_upper"}
+        pieces = {
+            n: pd.DataFrame({end: frame[n + ends[end]].values for end in ends}) for n in names
+        }
+        labels = frame.index.to_flat_index().rename("unit")
+        shown = pd.concat(pieces.values()).set_axis(
+            labels
+            if len(names) == 1
+            else pd.MultiIndex.from_product([arm_index(self._design)[1:].rename("arm"), labels])
+        )
+        return plot_forest(shown, title, effect_label(self._design), 0.0, ax)
+
+    def plot_missing(self, units: Any = None, ax: Axes | None = None) -> Axes:
+        """Plot the predictive distributions of chosen units' missing outcomes; eight by default."""
+        positions = self._some_units(8) if units is None else self._positions(units)
+        assert positions is not None
+        if len(positions) > 40:
+            raise CausalImputeError(f"Choose at most 40 units to plot, not {len(positions):,}.")
+        rows, design = self._design.rows, self._design
+        return plot_missing_outcomes(
+            self._gather(positions, None),
+            np.where(np.isnan(rows.y), -1, rows.arm)[positions],
+            rows.data.index[positions],
+            [f"{design.treatment} = {arm}" for arm in design.arms],
+            f"Missing outcomes ({self._rules.copula.label})",
+            design.outcome,
+            ax,
+        )
+
+    def _some_units(self, count: int) -> Array:
+        """Units from the first chunk of every stratum, so that few tiles need be made."""
+        chunks = [chunk for chunk in self._tables.chunks if chunk.within == 0]
+        shares = np.ceil(count * self._design.counts.ravel() / self._design.size).astype(int)
+        if count < _UNITS_RANKED:
+            shares[:] = max(count // len(chunks), 1)
+        return np.sort(np.concatenate([chunk.members[: shares[chunk.stratum]] for chunk in chunks]))
+
+    def _positions(self, units: Any) -> Array | None:
+        if units is None:
+            return None
+        index = self._design.rows.data.index
+        if isinstance(units, pd.Series) and units.dtype == bool and not units.index.equals(index):
+            units = units.reindex(index, fill_value=False)
+        labels = (
+            list(units)
+            if pd.api.types.is_list_like(units) and not isinstance(units, tuple)
+            else [units]
+        )
+        if len(labels) == len(index) and all(isinstance(v, bool | np.bool_) for v in labels):
+            positions = np.flatnonzero(labels)
+        else:
+            positions, absent = index.get_indexer_non_unique(labels)
+            if len(absent):
+                raise CausalImputeError(
+                    f"No unit of the model has the index label "
+                    f"{listing(labels[i] for i in absent)}."
+                )
+        if not len(positions):
+            raise CausalImputeError("units= selects no unit.")
+        return positions
+
+    def _gather(self, positions: Array | None, draws: Array | None) -> Array:
+        count = len(self._design.rows.y if positions is None else positions)
+        shape = len(self._design.arms), self._posterior.size if draws is None else len(draws), count
+        if np.prod(shape, dtype=float) > MAX_TABLE_VALUES:
+            raise CausalImputeError(
+                f"{shape[1]:,} draws of {count:,} units under {shape[0]} arms would take "
+                f"{np.prod(shape, dtype=float) * 8e-9:,.1f} GB, past the limit of "
+                f"{MAX_TABLE_VALUES * 8e-9:g} GB. Ask for chosen units, as "
+                "imp.select(units=[...]), or fewer draws, as imp.select(draws=10). "
+                "Estimands and to_frame() work at any size."
+            )
+        table = np.empty(shape)
+
+        def store(where: Array, piece: Array) -> None:
+            table[:, :, where] = piece
+
+        self._tables.by_units(store, positions, draws)
+        return table
+
+
+def summarise_units(tables: Tables, prob: float, positions: Array | None = None) -> pd.DataFrame:
+    design, rows = tables.posterior.design, tables.rows
+    chosen = slice(None) if positions is None else positions
+    y, arm = rows.y[chosen], rows.arm[chosen]
+    summaries = np.empty((len(y), 2 * tables.arms - 1, 3))
+
+    def summarise(where: Array, table: Array) -> None:
+        own = -1 if np.isnan(y[where[0]]) else arm[where[0]]
+        for piece in blocks(len(where), 64):
+            rows = where[piece]
+            for k in range(tables.arms):
+                known = k == own
+                summaries[rows, k] = (
+                    y[rows, None] if known else mean_and_interval(table[k, :, piece], prob)
+                )
+            for k in range(1, tables.arms):
+                # Against an observed value, an effect is a shift of the imputed one.
+                if own == 0:
+                    effect = summaries[rows, k] - y[rows, None]
+                elif own == k:
+                    effect = y[rows, None] - summaries[rows, 0][:, [0, 2, 1]]
+                else:
+                    effect = mean_and_interval(table[k, :, piece] - table[0, :, piece], prob)
+                summaries[rows, tables.arms + k - 1] = effect
+
+    tables.by_units(summarise, positions)
+    frame = unit_frame(design, summaries, rows.data.index[chosen])
+    frame.insert(0, "arm", arm_index(design)[arm].array)
+    frame.insert(1, "observed", y)
+    return frame

@@ -1,0 +1,233 @@
+"""A normal approximation to a regression's posterior. It only chooses the coordinates for NUTS."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse, special
+from scipy.linalg import solve_triangular
+from scipy.optimize import minimize_scalar
+from scipy.sparse.linalg import splu
+
+from causalimpute import priors
+from causalimpute.arrays import Array
+from causalimpute.design.triangle import triangle
+from causalimpute.exceptions import CausalImputeError
+from causalimpute.families import NUMPY, Parameters
+from causalimpute.spec import Regression
+
+_RIDGE = 1e-3  # of the default prior: keeps the search finite under flat priors
+
+
+@dataclass(frozen=True)
+class Bounded:
+    """A parameter between two bounds, as a function of an unbounded number."""
+
+    lower: float
+    upper: float
+
+    @property
+    def two_sided(self) -> bool:
+        return bool(np.isfinite(self.upper - self.lower))
+
+    @property
+    def edge_and_span(self) -> tuple[float, float]:
+        """The value is `edge + span * f(x)`, with `f` the logistic if two-sided and else `exp`."""
+        if self.two_sided:
+            return self.lower, self.upper - self.lower
+        return (self.lower, 1.0) if np.isfinite(self.lower) else (self.upper, -1.0)
+
+    def value(self, x: float) -> float:
+        edge, span = self.edge_and_span
+        return edge + span * (special.expit(x) if self.two_sided else np.exp(x))
+
+    def log_slope(self, x: float) -> float:
+        if self.two_sided:
+            return np.log(self.upper - self.lower) + special.log_expit(x) + special.log_expit(-x)
+        return x
+
+    def position(self, value: float) -> float:
+        edge, span = self.edge_and_span
+        share = max((value - edge) / span, 1e-300)
+        return special.logit(np.clip(share, 1e-9, 1 - 1e-9)) if self.two_sided else np.log(share)
+
+
+class Approximation:
+    """Penalised Newton steps for coefficients and group effects, between updates of the rest."""
+
+    def __init__(self, regression: Regression) -> None:
+        self.regression, self.cells = regression, regression.cells
+        self.likelihood = regression.part.likelihood
+        self.x = regression.matrix()
+        self.z, self.columns = _group_matrix(regression)
+        self.beta, self.effects = regression.coefficients.mean.copy(), np.zeros(self.z.shape[1])
+        self.scalars = {
+            name: np.array([priors.quantiles(prior)[32] for prior in scalars.defaults])
+            for name, scalars in regression.scalars.items()
+        }
+        self.spreads = {name: np.ones(len(values)) for name, values in self.scalars.items()}
+        others = regression.coefficients.other_than_normal
+        self._sites = np.zeros((len(others), len(self.beta) + 1))
+        with np.errstate(all="ignore"):
+            for _ in range(6 if self.scalars or others else 0):
+                self._newton()
+                self._update_scalars()
+                self._update_sites()
+            self._newton()
+
+    def predictor(self, beta: Array, effects: Array) -> Array:
+        offset = self.cells.units.offset
+        return self.x @ beta + self.z @ effects + (0.0 if offset is None else offset)
+
+    def _parameters(self, eta: Array, arm: Array) -> Parameters:
+        own = {name: self.scalars[name] for name in self.regression.family_parameters}
+        return {"eta": eta} | {name: v[arm % len(v)] for name, v in own.items()}
+
+    def _log_likelihood(self, eta: Array) -> float:
+        cells, arms = self.cells, np.arange(len(self.regression.counts))
+        kernel = self.likelihood.log_kernel(cells.y, self._parameters(eta, cells.arm), NUMPY)
+        normaliser = self.likelihood.log_normaliser(self._parameters(eta, arms), NUMPY)
+        return float(cells.weight @ kernel + np.sum(self.regression.counts * normaliser))
+
+    @property
+    def effect_sd(self) -> Array:
+        parts = [np.full(at.stop - at.start, self.scalars[n][t]) for n, t, at in self.columns]
+        return np.concatenate([np.empty(0), *parts])
+
+    def _newton(self) -> None:
+        coefficients, sd = self.regression.coefficients, self.effect_sd
+        ridge = _RIDGE * np.column_stack([coefficients.root, coefficients.root @ coefficients.mean])
+        known = np.vstack([coefficients.normal_rows, self._sites, ridge])
+
+        def objective(beta: Array, effects: Array) -> float:
+            penalty = np.sum((known @ np.append(beta, -1)) ** 2) + np.sum((effects / sd) ** 2)
+            return self._log_likelihood(self.predictor(beta, effects)) - penalty / 2
+
+        for _ in range(60):
+            eta = self.predictor(self.beta, self.effects)
+            score, weight = self.likelihood.working(
+                self.cells.y, self._parameters(eta, self.cells.arm)
+            )
+            weight = np.maximum(weight, 1e-200)
+            rows = np.column_stack([self.x, score / weight + self.z @ self.effects])
+            weight = weight * self.cells.weight
+            self.information = self.z.power(2).T @ weight
+            # Project out the group effects, which follow the coefficients linearly.
+            follow = np.zeros((len(sd), rows.shape[1]))
+            if len(sd):
+                weighted = self.z.T @ sparse.diags_array(weight)
+                precision = weighted @ self.z + sparse.diags_array(sd**-2)
+                follow = splu(precision.tocsc()).solve(weighted @ rows)
+                rows -= self.z @ follow
+            prior = np.column_stack([known[:, :-1], known[:, -1] - known[:, :-1] @ self.beta])
+            factor = triangle(
+                np.vstack([np.sqrt(weight)[:, None] * rows, follow / sd[:, None], prior])
+            )
+            self.root, self.follow = factor[:-1, :-1], -follow[:, :-1]
+            step = solve_triangular(self.root, factor[:-1, -1])
+            effect_step = follow[:, -1] + self.follow @ step - self.effects
+            before = objective(self.beta, self.effects)
+            for share in 0.5 ** np.arange(40):
+                moved = self.beta + share * step, self.effects + share * effect_step
+                if (gain := objective(*moved) - before) >= 0:
+                    self.beta, self.effects = moved
+                    break
+            if not gain > 1e-4:
+                return
+
+    def _update_scalars(self) -> None:
+        eta = self.predictor(self.beta, self.effects)
+        for name in self.regression.family_parameters:
+            for i in range(len(self.scalars[name])):
+                self._maximise(name, i, lambda: self._log_likelihood(eta))
+        for name, t, at in self.columns:
+            seen = self.information[at] > 0
+            noise = 1 / self.information[at][seen]
+            raw = self.effects[at][seen] * (1 + noise / self.scalars[name][t] ** 2)
+
+            def marginal(
+                name: str = name, t: int = t, noise: Array = noise, raw: Array = raw
+            ) -> float:
+                variance = self.scalars[name][t] ** 2 + noise
+                return -0.5 * float(np.sum(np.log(variance) + raw**2 / variance))
+
+            self._maximise(name, t, marginal)
+
+    def _maximise(self, name: str, i: int, log_likelihood: Callable[[], float]) -> None:
+        scalars, values = self.regression.scalars[name], self.scalars[name]
+        bounded = Bounded(*scalars.bounds(i))
+
+        def loss(x: float) -> float:
+            values[i] = bounded.value(x)
+            density = log_likelihood() + priors.log_density(scalars.priors[i], values[i])
+            return float(np.nan_to_num(-density - bounded.log_slope(x), nan=1e100, posinf=1e100))
+
+        inside = bounded.lower < values[i] < bounded.upper and not bounded.two_sided
+        start = bounded.position(values[i]) if inside else 0.0
+        span = (start - 12, start + 12)
+        best = minimize_scalar(loss, bounds=span, method="bounded", options={"xatol": 1e-3}).x
+        curvature = (loss(best + 0.05) + loss(best - 0.05) - 2 * loss(best)) / 0.05**2
+        self.spreads[name][i] = max(curvature, 1.0) ** -0.5
+
+    def _update_sites(self) -> None:
+        """Expectation propagation: each other prior becomes the normal that acts most like it.
+
+        It looks at the whole line, so it is not trapped near a heavy-tailed prior's centre when
+        the data are far away.
+        """
+        coefficients = self.regression.coefficients
+        if not (others := coefficients.other_than_normal):
+            return
+        variance = np.sum(solve_triangular(self.root, np.eye(len(self.beta))) ** 2, axis=1)
+        for site, j in zip(self._sites, others):
+            prior, (lower, upper) = coefficients.priors[j], priors.support(coefficients.priors[j])
+            precision = max(1 / variance[j] - site[j] ** 2, 1e-12 / variance[j])
+            centre = (self.beta[j] / variance[j] - site[j] * site[-1]) / precision
+            near_edge = np.geomspace(1e-6, 1, 20) / np.sqrt(precision)
+            grid = centre + np.linspace(-6, 6, 49) / np.sqrt(precision)
+            grid = np.concatenate(
+                [grid, priors.quantiles(prior), lower + near_edge, upper - near_edge]
+            )
+            grid = np.unique(grid[(grid > lower) & (grid < upper)])
+            height = priors.log_density(prior, grid) - precision * (grid - centre) ** 2 / 2
+            gaps = np.diff(grid)
+            width = np.minimum(np.append(gaps[0], gaps), np.append(gaps, gaps[-1]))
+            mass = special.softmax(height + np.log(width))
+            mean = mass @ grid
+            added = max(
+                1 / (mass @ ((grid - mean) ** 2 + width**2 / 12)) - precision, 1e-3 * precision
+            )
+            site[[j, -1]] = np.sqrt(added) * np.array(
+                [1, mean + precision * (mean - centre) / added]
+            )
+
+
+def _group_matrix(regression: Regression) -> tuple[sparse.csr_array, list[tuple[str, int, slice]]]:
+    """All group effects' columns, and for each varying coefficient its SD's name and place."""
+    rows = len(regression.cells.y)
+    pieces, columns, start = [sparse.csr_array((rows, 0))], [], 0
+    for i, (grouping, codes) in enumerate(
+        zip(regression.groupings, regression.cells.units.groups), 1
+    ):
+        groups = len(grouping.levels)
+        for t, column in enumerate(regression.matrix(grouping).T):
+            pieces.append(sparse.csr_array((column, (np.arange(rows), codes)), (rows, groups)))
+            columns.append((f"group{i}_sd", t, slice(start, start + groups)))
+            start += groups
+    return sparse.hstack(pieces, format="csr"), columns
+
+
+def refuse_improper(regression: Regression) -> None:
+    """Flat priors leave no posterior when some coefficient can grow without lowering the fit."""
+    coefficients = regression.coefficients
+    flat = [j for j, prior in enumerate(coefficients.priors) if not prior.proper]
+    if not flat or regression.part.likelihood.additive:
+        return
+    spread = solve_triangular(Approximation(regression).root, np.eye(len(coefficients.priors)))
+    if np.linalg.norm(coefficients.root[:, flat] @ spread[flat], 2) > 0.03 / _RIDGE:
+        raise CausalImputeError(
+            "Flat priors give no posterior here: some arm or covariate predicts the outcome "
+            "perfectly (separation). Use the default priors, or proper ones of your own."
+        )

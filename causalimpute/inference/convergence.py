@@ -1,0 +1,62 @@
+"""Effective sample size, R-hat and divergences, and the warning when they are bad."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+from causalimpute.arrays import Array, blocks
+from causalimpute.exceptions import listing
+from causalimpute.parallel import map_threads
+from causalimpute.posterior import Posterior
+
+MAX_R_HAT = 1.01
+MIN_ESS = 400
+
+
+def diagnose(draws: Array, chains: int) -> pd.DataFrame:
+    """Bulk ESS and rank-normalised R-hat of each column of (chains * draws, columns)."""
+    from arviz_stats.base import array_stats
+
+    series = draws.T.reshape(draws.shape[1], chains, -1)
+
+    def work(block: slice) -> Array:
+        with np.errstate(all="ignore"):
+            ess = array_stats.ess(series[block], chain_axis=1, draw_axis=2)
+            # A single chain is compared with itself, half against half.
+            halves = series[block, :, : series.shape[2] // 2 * 2].reshape(len(ess), 2, -1)
+            r_hat = array_stats.rhat(
+                series[block] if chains > 1 else halves, chain_axis=1, draw_axis=2
+            )
+        return np.column_stack([ess, r_hat])
+
+    if series.shape[2] < 8:
+        return pd.DataFrame(np.nan, range(len(series)), ["ess", "r_hat"])
+    rows = np.concatenate(map_threads(work, blocks(len(series), 16), None))
+    return pd.DataFrame(rows, columns=["ess", "r_hat"])
+
+
+def problems(posterior: Posterior) -> list[str]:
+    """What is wrong with the draws, in sentences. Empty if nothing is."""
+    run, found = posterior.run, []
+    if divergent := int(run.statistics["diverging"].sum()):
+        found.append(
+            f"{divergent:,} of {posterior.size:,} draws diverged, so the sampler may have "
+            "missed part of the posterior. Raise target_accept, or use more informative priors."
+        )
+    # Direct draws that nearly all moved are independent, which needs no diagnosis.
+    if run.sampler == "direct" and run.statistics["acceptance_rate"].mean() > 0.95:
+        return found
+    draws = posterior.parameter_draws
+    table = diagnose(draws.to_numpy(), posterior.chains).set_axis(draws.columns)
+    if len(bad := table.index[table["r_hat"] > MAX_R_HAT]):
+        found.append(
+            f"R-hat is above {MAX_R_HAT} (up to {table['r_hat'].max():.3f}) for {listing(bad, 4)}: "
+            "the chains disagree. Ask for more draws, or simplify the model."
+        )
+    if len(bad := table.index[~(table["ess"] >= MIN_ESS)]):
+        found.append(
+            f"The effective sample size (ESS) is below {MIN_ESS} for {listing(bad, 4)}, too low "
+            "for reliable intervals. Ask for more draws."
+        )
+    return found

@@ -1,0 +1,207 @@
+"""Coordinates in which a regression's posterior is close to standard normal.
+
+Every number is data to the compiled density, so a new data set or prior of the same layout
+reuses it. `unpack` runs on graphs for NUTS, and on arrays to map its draws back.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from causalimpute import priors
+from causalimpute.arrays import Array
+from causalimpute.design.triangle import triangle
+from causalimpute.inference.approximation import Approximation, Bounded
+from causalimpute.spec import Regression
+from causalimpute.spec.resolution import group_cholesky
+
+type Form = tuple[str, tuple[str, ...]]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """All that compiled code depends on.
+
+    The coordinates are the unbounded coefficients, the one-sided and then the two-sided bounded
+    parameters, and the group effects.
+    """
+
+    likelihood: str
+    free: int
+    one_sided: int
+    two_sided: int
+    places: tuple[tuple[str, tuple[int, ...]], ...]  # of each vector among the bounded parameters
+    prior_blocks: tuple[tuple[Form, bool], ...]  # a prior's form, and whether it is on coefficients
+    groups: tuple[tuple[int, int], ...]  # levels and terms of each grouping
+
+    @property
+    def size(self) -> int:
+        return self.free + self.one_sided + self.two_sided + sum(j * t for j, t in self.groups)
+
+
+def choose_coordinates(regression: Regression) -> tuple[Layout, dict[str, Array]]:
+    fit = Approximation(regression)
+    coefficients, cells = regression.coefficients, regression.cells
+    inverse = solve_triangular(fit.root, np.eye(len(fit.beta)))
+
+    # name, index, bounds, centre and spread of the unbounded number, prior
+    entries: list[tuple[str, int, Bounded, float, float, priors.Prior]] = []
+    for j in coefficients.other_than_normal:
+        bounded = Bounded(*priors.support(coefficients.priors[j]))
+        if np.isfinite([bounded.lower, bounded.upper]).any():
+            sd = min(float(np.linalg.norm(inverse[j])), (bounded.upper - bounded.lower) / 4)
+            x = bounded.position(np.clip(fit.beta[j], bounded.lower + sd, bounded.upper - sd))
+            spread = min(sd / np.exp(bounded.log_slope(x)), 1.0)
+            entries.append(("beta", j, bounded, x, spread, coefficients.priors[j]))
+    held = [entry[1] for entry in entries]
+    for name, scalars in regression.scalars.items():
+        for i, prior in enumerate(scalars.priors):
+            bounded = Bounded(*scalars.bounds(i))
+            x = bounded.position(fit.scalars[name][i])
+            entries.append((name, i, bounded, x, fit.spreads[name][i], prior))
+    entries.sort(key=lambda entry: entry[2].two_sided)
+    place = {entry[:2]: at for at, entry in enumerate(entries)}
+    places = [("beta", tuple(place["beta", j] for j in held))] if held else []
+    for name, scalars in regression.scalars.items():
+        places.append((name, tuple(place[name, i] for i in range(len(scalars.priors)))))
+
+    free = [j for j in range(len(fit.beta)) if j not in held]
+    factor = triangle(fit.root[:, free + held])
+    factor[len(free) :] = np.eye(len(factor))[len(free) :]
+    colour = np.empty(factor.shape)
+    colour[free + held] = solve_triangular(factor, np.eye(len(factor)))
+    known = coefficients.normal_rows
+    data = {
+        "mode": fit.beta,
+        "x": fit.x,
+        "y": cells.y,
+        "weight": cells.weight,
+        "eta": fit.predictor(fit.beta, 0 * fit.effects),
+        "prior_rows": known[:, :-1],
+        "prior_error": known @ np.append(fit.beta, -1),
+    }
+    if entries:
+        ends = np.array([(*entry[2].edge_and_span, *entry[3:5]) for entry in entries])
+        data["bounded"] = ends.T
+    if held:
+        data["held_mode"] = fit.beta[held]
+    if regression.family_parameters:
+        data |= {"arm": cells.arm, "counts": regression.counts.astype(float)}
+    if regression.groupings:
+        data |= _group_data(regression, fit, colour, len(free))
+    data["colour"] = colour.T
+
+    # A prior on a bounded coefficient is evaluated with the coefficients.
+    members: dict[tuple[Form, bool], list[tuple[int, priors.Prior]]] = {}
+    for j in coefficients.other_than_normal:
+        members.setdefault((coefficients.priors[j].form, True), []).append(
+            (j, coefficients.priors[j])
+        )
+    for at, (name, *_, prior) in enumerate(entries):
+        if name != "beta":
+            members.setdefault((prior.form, False), []).append((at, prior))
+    for b, ((form, _), block) in enumerate(members.items()):
+        data[f"prior{b}_index"] = np.array([at for at, _ in block])
+        data |= {f"prior{b}_{key}": np.array([p.params[key] for _, p in block]) for key in form[1]}
+
+    two_sided = sum(entry[2].two_sided for entry in entries)
+    layout = Layout(
+        regression.part.likelihood.name,
+        len(free),
+        len(entries) - two_sided,
+        two_sided,
+        tuple(places),
+        tuple(members),
+        tuple((len(g.levels), len(g.terms)) for g in regression.groupings),
+    )
+    return layout, data
+
+
+def _group_data(
+    regression: Regression, fit: Approximation, colour: Array, free: int
+) -> dict[str, Array]:
+    """What each group's own rows say of its effect, and which coefficients lean on the groups.
+
+    Turns the columns of `colour` so that the two kinds of coefficient are apart.
+    """
+    data: dict[str, Array] = {}
+    sd, information = fit.effect_sd, fit.information
+    trust = np.maximum(information * sd**2 / (1 + information * sd**2), 1e-6)
+    between = fit.follow @ colour[:, :free] / (sd * np.sqrt(trust))[:, None]
+    turn = np.linalg.eigh(between.T @ between)[1]
+    colour[:, :free] = colour[:, :free] @ turn
+    share = (between @ turn) ** 2
+    share /= np.maximum(share.sum(axis=0) / 0.999, 1)
+    data["steady"] = 1 - share.sum(axis=0)
+    for c, (_, _, at) in enumerate(fit.columns):
+        data[f"effect{c}_information"] = information[at]
+        data[f"effect{c}_own"] = fit.effects[at] / trust[at]
+        data[f"effect{c}_follow"] = (fit.follow[at] / trust[at, None]).T
+        data[f"effect{c}_share"] = share[at] * (1 + information[at] * sd[at] ** 2)[:, None]
+    for i, (grouping, codes) in enumerate(
+        zip(regression.groupings, regression.cells.units.groups), 1
+    ):
+        assert codes is not None
+        data |= {f"group{i}_codes": codes, f"group{i}_z": regression.matrix(grouping).T}
+    return data
+
+
+def unpack(z: Any, layout: Layout, data: dict[str, Any], xp: Any) -> tuple[dict[str, Any], Any]:
+    """The parameters at `z` (coordinates on the last axis), and the log density they bring.
+
+    That is the log Jacobian plus the prior of the group effects.
+    """
+    values: dict[str, Any] = {}
+    end = layout.free + layout.one_sided + layout.two_sided
+    density = 0.0
+    if end > layout.free:
+        edge, span, centre, spread = (data["bounded"][i] for i in range(4))
+        x = centre + spread * z[..., layout.free : end]
+        share, density = xp.exp(x), x.sum(axis=-1)
+        if layout.two_sided:
+            inner = x[..., layout.one_sided :]
+            share = xp.concatenate([xp.exp(x[..., : layout.one_sided]), xp.sigmoid(inner)], axis=-1)
+            density -= 2 * xp.softplus(inner).sum(axis=-1)
+        values["bounded"] = edge + span * share
+        values |= {name: values["bounded"][..., list(at)] for name, at in layout.places}
+
+    roots = [
+        group_cholesky(values[f"group{i}_sd"], values.get(f"group{i}_vine"), terms, xp)
+        for i, (_, terms) in enumerate(layout.groups, 1)
+    ]
+    white = z[..., : layout.free]
+    if roots:
+        # Coefficients that compare groups are the less certain, the more the groups vary.
+        precision = data["steady"]
+        for c, sd in enumerate(row[-1][..., None] for root in roots for row in root):
+            doubt = 1 / (1 + data[f"effect{c}_information"] * sd**2)
+            precision = precision + doubt @ data[f"effect{c}_share"]
+        white = white / xp.sqrt(precision)
+        density -= 0.5 * xp.log(precision).sum(axis=-1)
+    if "beta" in values:
+        white = xp.concatenate([white, values["beta"] - data["held_mode"]], axis=-1)
+    values["step"] = white @ data["colour"]
+    values["beta"] = data["mode"] + values["step"]
+
+    # Each group effect is measured from its conditional mean in units of its conditional SD,
+    # which removes the funnel whether the group has many rows or few.
+    c = 0
+    for i, ((groups, _), root) in enumerate(zip(layout.groups, roots), 1):
+        effects: list[Any] = []
+        standard: list[Any] = []
+        for *earlier, sd in root:
+            sd, information = sd[..., None], data[f"effect{c}_information"]
+            expected = sum(weight[..., None] * e for weight, e in zip(earlier, standard))
+            own = data[f"effect{c}_own"] + values["step"] @ data[f"effect{c}_follow"]
+            doubt = 1 / (1 + information * sd**2)
+            noise = xp.sqrt(doubt) * z[..., end : end + groups]
+            standard.append(doubt * information * sd * (own - expected) + noise)
+            effects.append(expected + sd * standard[-1])
+            density += 0.5 * (xp.log(doubt) - standard[-1] ** 2).sum(axis=-1)
+            c, end = c + 1, end + groups
+        values[f"group{i}_effect"] = effects
+    return values, density

@@ -1,0 +1,245 @@
+"""The direct sampler: a Gaussian model's posterior with no gradient and nothing to compile.
+
+Scales are proposed from tabulated slices of their marginal posterior, and coefficients from their
+normal distribution given those. A Metropolis-Hastings step against the true joint density makes
+the result exact whatever the proposal's error. On ordinary data it accepts about 99 in 100.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import softmax
+
+from causalimpute import priors
+from causalimpute.arrays import Array
+from causalimpute.design.triangle import merge, triangle
+from causalimpute.inference.conditional import Conditional, Scale
+from causalimpute.inference.profile import Profile
+from causalimpute.parallel import map_threads, serial_blas
+from causalimpute.spec import Regression
+
+MAX_GROUPS = 600
+_MAX_VALUES = 50_000_000
+_MAX_THINNING = 30
+_WARM_UP = 20
+_REPEATS = 0.02  # the share of kept draws that may equal the one before
+
+
+def obstacle(regression: Regression) -> str | None:
+    """Why the direct sampler cannot do this regression, if it cannot."""
+    if not regression.part.likelihood.conjugate:
+        return f"its likelihood is {regression.part.likelihood.name}, not Gaussian"
+    if others := regression.coefficients.other_than_normal:
+        return f"a coefficient has the prior {regression.coefficients.priors[others[0]]}"
+    effects = [len(g.levels) for g in regression.groupings for _ in g.terms]
+    if len(effects) > 1:
+        return "more than one coefficient varies by group"
+    if sum(effects) > MAX_GROUPS or sum(effects) * len(regression.cells.y) > _MAX_VALUES:
+        return f"it has {effects[0]:,} groups, too many to integrate out quickly"
+    return None
+
+
+@serial_blas()
+def sample_direct(
+    regression: Regression, draws: int, chains: int, rng: np.random.Generator, label: str | None
+) -> tuple[dict[str, Array], dict[str, Array]]:
+    """Draws of the parameters with the chains end to end, and the sampler's statistics."""
+    scales, known = _scales(regression)
+    proposal, thinning = _tune(_find_modes(scales, known), rng)
+
+    def chain(stream: np.random.Generator) -> tuple[Array, Array, Array]:
+        log_scales, u, weight = proposal.draw(_WARM_UP + draws * thinning, stream)
+        kept = _metropolis(weight, stream)[_WARM_UP + thinning - 1 :: thinning]
+        moved = np.diff(kept, prepend=-1) > 0
+        return np.exp(log_scales[kept]), proposal.conditional.coefficients(u[kept]), moved
+
+    streams = rng.spawn(chains)
+    quick = proposal.conditional.size * thinning < 100 and not proposal.conditional.dense
+    runs = [chain(s) for s in streams] if quick else map_threads(chain, streams, label)
+    sd, coefficients, moved = (np.concatenate(arrays) for arrays in zip(*runs))
+    coefs, sigmas = regression.maps.shape[2], len(regression.scalars["sigma"].priors)
+    values = {"beta": coefficients[:, :coefs], "sigma": sd[:, :sigmas]}
+    if regression.groupings:
+        values |= {"group1_sd": sd[:, sigmas:], "group1_effect": coefficients[:, coefs:, None]}
+    return values, {"diverging": np.zeros(len(moved), bool), "acceptance_rate": moved * 1.0}
+
+
+def _scales(regression: Regression) -> tuple[list[Scale], Array]:
+    """The rows of each scale, and those of the normal priors. Group effects are coefficients."""
+    cells, sigma = regression.cells, regression.scalars["sigma"]
+    columns, known = [regression.matrix()], regression.coefficients.normal_rows
+    for grouping, codes in zip(regression.groupings, cells.units.groups):
+        columns.append(np.eye(len(grouping.levels))[codes] * regression.matrix(grouping))
+        known = np.insert(known, [-1] * len(grouping.levels), 0.0, axis=1)
+    rows = np.column_stack([*columns, cells.y])
+    scales = []
+    for i, prior in enumerate(sigma.priors):
+        arms = np.arange(len(regression.counts)) if len(sigma.priors) == 1 else np.array([i])
+        own, count = rows[np.isin(cells.arm, arms)], int(regression.counts[arms].sum())
+        own = triangle(own) if len(own) > own.shape[1] else own
+        best = float(np.sum(regression.factors[arms, -1, -1] ** 2))
+        total = float(np.sum(merge(regression.factors[arms])[1:, -1] ** 2))
+        start = np.sqrt((best if best > 1e-22 * total else total) / count)
+        floor = own[-1, -1] ** 2 * (len(own) == own.shape[1]) if regression.groupings else best
+        scales.append(Scale(own, count, prior, sigma.bounds(i), start, floor))
+    for grouping in regression.groupings:
+        sd, groups = regression.scalars["group1_sd"], len(grouping.levels)
+        own = np.eye(rows.shape[1])[-1 - groups : -1]
+        start = 0.3 * sd.defaults[0].params["scale"]
+        scales.append(Scale(own, groups, sd.priors[0], sd.bounds(0), start, None))
+    return scales, known
+
+
+def _slice(conditional: Conditional, through: Array, k: int) -> Profile:
+    """The marginal posterior along log scale `k`, with the others held at `through`."""
+    scale = conditional.scales[k]
+
+    def log_density(x: Array) -> Array:
+        points = np.tile(through, (len(x), 1))
+        points[:, k] = x
+        return conditional.propose(points)[1]
+
+    hints = priors.quantiles(scale.prior)[::16]
+    hints = np.log(hints[hints > 0])
+    # Just inside, since exp(log(bound)) may round to the wrong side.
+    bounds = np.log(np.clip(scale.bounds, 1e-150, 1e150)) + np.array([1e-12, -1e-12])
+    near = hints[np.abs(hints - through[k]) < 30]
+    return Profile(log_density, through[k], (2 * scale.count) ** -0.5, bounds, near)
+
+
+@dataclass(frozen=True)
+class _Mode:
+    conditional: Conditional
+    point: Array
+    slices: list[Profile]
+
+    @property
+    def log_mass(self) -> float:
+        return self.slices[-1].top + sum(profile.log_mass for profile in self.slices)
+
+
+def _climb(scales: list[Scale], known: Array, start: Array) -> _Mode:
+    """Coordinate ascent. The diagonal marginal is a lower bound that is tight at its reference."""
+    for k, scale in enumerate(scales):
+        if not scale.bounds[0] < np.exp(start[k]) < scale.bounds[1]:
+            lower, upper = scale.bounds
+            start[k] = np.log(lower + min(upper - lower, max(lower, upper * (lower == 0))) / 2)
+    point = start
+    for _ in range(50):
+        conditional, slices = Conditional(scales, known, point), []
+        point = point.copy()
+        for k in range(len(scales)):
+            slices.append(_slice(conditional, point, k))
+            point[k] = slices[-1].mode
+        if sum(profile.gain for profile in slices) < 0.5:
+            break
+    return _Mode(conditional, point, slices)
+
+
+def _find_modes(scales: list[Scale], known: Array) -> list[_Mode]:
+    """The modes that matter, best first.
+
+    There can be several when priors or arms disagree, since any arm may take the blame with a
+    large scale. That needs a misfit comparable to an arm's own residuals, so is rarely searched.
+    """
+    start = np.log([scale.start for scale in scales])
+    modes = [_climb(scales, known, start.copy())]
+    conditional, arms = modes[0].conditional, [s for s in scales if s.least_squares is not None]
+    squares = conditional.squares(np.zeros((1, conditional.size)))[0]
+    floors = np.array([s.least_squares for s in arms]) * np.exp(
+        -2 * conditional.reference[: len(arms)]
+    )
+    misfit = squares[: len(arms)].sum() - floors.sum() + squares[-1]
+    if misfit > 0.2 * floors.min():
+        single = np.eye(len(scales))
+        for blamed in np.unique(np.vstack([single, 1 - single, single.sum(axis=0)]), axis=0)[1:]:
+            mode = _climb(scales, known, start + 14 * blamed)
+            # A mode is new if it lies far down some slice of each known one.
+            if all(_depth(known_mode.slices, mode.point) > 3 for known_mode in modes):
+                modes.append(mode)
+    modes.sort(key=lambda mode: -mode.log_mass)
+    return [mode for mode in modes if mode.log_mass > modes[0].log_mass - 15]
+
+
+def _depth(slices: list[Profile], point: Array) -> float:
+    return -sum(float(s.log_density(x)) + s.log_mass for s, x in zip(slices, point))
+
+
+@dataclass
+class _Proposal:
+    """A mixture whose components draw each log scale from its own slice."""
+
+    conditional: Conditional
+    components: list[list[Profile]]
+    shares: Array
+
+    def densities(self, log_scales: Array) -> Array:
+        return np.array(
+            [sum(s.log_density(x) for s, x in zip(c, log_scales.T)) for c in self.components]
+        )
+
+    def draw(self, size: int, rng: np.random.Generator) -> tuple[Array, Array, Array]:
+        """Log scales, coefficients and their log importance weights."""
+        chosen = rng.choice(len(self.shares), size, p=self.shares)
+        log_scales = np.empty((size, len(self.components[0])))
+        for c, component in enumerate(self.components):
+            rows = np.flatnonzero(chosen == c)
+            log_scales[rows] = np.column_stack([s.draw(len(rows), rng) for s in component])
+        noise = rng.standard_normal((size, self.conditional.size))
+        u, ratio = self.conditional.propose(log_scales, noise)
+        density = np.logaddexp.reduce(self.densities(log_scales) + np.log(self.shares)[:, None])
+        return log_scales, u, ratio - density
+
+
+def _tune(modes: list[_Mode], rng: np.random.Generator) -> tuple[_Proposal, int]:
+    """Improve the proposal until it is nearly always accepted; thin to make up what is left."""
+    conditional = modes[0].conditional
+    shares = softmax([mode.log_mass for mode in modes])
+    proposal = _Proposal(conditional, [mode.slices for mode in modes], shares)
+    log_scales = proposal.draw(400, rng)[0]
+    noise = rng.standard_normal((len(log_scales), conditional.size))
+    error = conditional.propose(log_scales, noise)[1] - conditional.propose(log_scales)[1]
+    # Factoring for every draw costs the cube of the size, so large models tolerate more error.
+    if len(modes) > 1 or error.var() > min((conditional.size / 100) ** 3, 0.5):
+        conditional.dense = True
+        proposal.components = [_slices(conditional, mode.point) for mode in modes]
+    for attempt in range(4):
+        log_scales, _, weight = proposal.draw(2000 if attempt else 500, rng)
+        weight = softmax(weight)
+        thinning = _thinning(weight)
+        if thinning <= 3 or attempt == 3:
+            break
+        centres = log_scales[rng.choice(len(weight), 8, p=weight)]
+        proposal.components += [_slices(conditional, centre) for centre in centres]
+        densities = proposal.densities(log_scales)
+        shares = np.full(len(densities), 1 / len(densities))
+        for _ in range(10):  # EM, with a floor so that no region is abandoned
+            shares = softmax(densities + np.log(shares)[:, None], axis=0) @ weight + 0.003
+        proposal.shares = shares / shares.sum()
+    return proposal, thinning
+
+
+def _slices(conditional: Conditional, through: Array) -> list[Profile]:
+    return [_slice(conditional, through, k) for k in range(len(through))]
+
+
+def _thinning(weight: Array) -> int:
+    """The steps after which the chain has almost surely moved, from weights that sum to 1."""
+    weight = np.sort(weight[weight > 0])
+    lighter = np.arange(len(weight))
+    stay = (lighter - (np.cumsum(weight) - weight) / weight) / len(weight)
+    steps = np.arange(1, _MAX_THINNING)
+    return 1 + int(np.sum(stay ** steps[:, None] @ weight > _REPEATS))
+
+
+def _metropolis(weight: Array, rng: np.random.Generator) -> Array:
+    """The proposal that an independence chain holds after each step."""
+    bids = (weight + rng.standard_exponential(len(weight))).tolist()
+    held, held_weight, path = 0, -np.inf, []
+    for step, (bid, own) in enumerate(zip(bids, weight.tolist())):
+        if bid > held_weight:
+            held, held_weight = step, own
+        path.append(held)
+    return np.array(path)

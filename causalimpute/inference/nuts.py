@@ -1,0 +1,125 @@
+"""NUTS through nutpie, for any regression."""
+
+from __future__ import annotations
+
+import threading
+from typing import Any
+
+import numpy as np
+
+from causalimpute.arrays import Array
+from causalimpute.families import NUMPY, Likelihood
+from causalimpute.inference.coordinates import Layout, choose_coordinates, unpack
+from causalimpute.parallel import progress, serial_blas, thread_count
+from causalimpute.priors import log_density_graph
+from causalimpute.spec import Regression
+
+_compiled: dict[Layout, Any] = {}
+_compile_lock = threading.Lock()
+_STATISTICS = {
+    "diverging": "diverging",
+    "acceptance_rate": "mean_tree_accept",
+    "energy": "energy",
+    "step_size": "step_size",
+    "tree_depth": "depth",
+    "n_steps": "n_steps",
+}
+
+
+@serial_blas()
+def sample_nuts(
+    regression: Regression,
+    draws: int,
+    chains: int,
+    rng: np.random.Generator,
+    label: str | None,
+    tune: int | None,
+    target_accept: float | None,
+) -> tuple[dict[str, Array], dict[str, Array]]:
+    """Draws of the parameters with the chains end to end, and the sampler's statistics."""
+    layout, data = choose_coordinates(regression)
+    with _compile_lock:
+        if layout not in _compiled:
+            _compiled[layout] = _compile(layout, regression.part.likelihood, data)
+    compiled = _compiled[layout]
+    needed = {variable.name for variable in compiled.shared_var_keys}
+    compiled = compiled.with_data(**{name: data[name] for name in needed})
+
+    # The coordinates leave little to tune, except in multilevel models. Divergences mean that the
+    # steps were too long for some corner, so unless the user chose, try again with shorter ones.
+    tune = tune or (400 if layout.groups else 150)
+    targets = [target_accept] if target_accept else [0.9 if layout.groups else 0.8, 0.95, 0.99]
+    for attempt, target in enumerate(targets):
+        settings = {"tune": tune * (1 + attempt), "draws": draws, "chains": chains}
+        trace = _run(
+            compiled, label, seed=int(rng.integers(2**32)), target_accept=target, **settings
+        )
+        if not trace["sample_stats"]["diverging"].values.any():
+            break
+
+    z = trace["posterior"]["z"].values.reshape(chains * draws, -1)
+    values = unpack(z, layout, data, NUMPY)[0]
+    kept = {name: values[name] for name in ("beta", *regression.scalars)}
+    for i in range(1, len(layout.groups) + 1):
+        kept[f"group{i}_effect"] = np.stack(values[f"group{i}_effect"], axis=-1)
+    return kept, {
+        ours: trace["sample_stats"][name].values.ravel() for ours, name in _STATISTICS.items()
+    }
+
+
+def _run(compiled: Any, label: str | None, **settings: Any) -> Any:
+    """Sample in the background: left to wait, nutpie swallows Ctrl-C and returns short chains."""
+    import nutpie
+
+    with progress((settings["tune"] + settings["draws"]) * settings["chains"], label) as bar:
+        sampler = nutpie.sample(
+            compiled,
+            cores=min(thread_count(), settings["chains"]),
+            blocking=False,
+            save_warmup=False,
+            progress_bar=False,
+            progress_callback=lambda runs: bar.update(sum(r.finished_draws for r in runs) - bar.n),
+            **settings,
+        )
+        try:
+            return sampler.wait()
+        except BaseException:
+            sampler.cancel()
+            raise
+
+
+def _compile(layout: Layout, likelihood: Likelihood, arrays: dict[str, Array]) -> Any:
+    import nutpie
+    import pymc as pm
+    import pytensor
+    import pytensor.tensor as pt
+
+    data = {name: pytensor.shared(np.ascontiguousarray(a), name) for name, a in arrays.items()}
+    with pm.Model(model=None, check_bounds=False) as model:
+        z = pm.Flat("z", shape=layout.size)
+        pm.Potential("density", log_posterior(z, layout, likelihood, data, pt))
+    return nutpie.compile_pymc_model(model)
+
+
+def log_posterior(
+    z: Any, layout: Layout, likelihood: Likelihood, data: dict[str, Any], pt: Any
+) -> Any:
+    """The density of `Model.pymc_model`, up to a constant, in the layout's coordinates."""
+    values, density = unpack(z, layout, data, pt)
+    density -= 0.5 * pt.sum((data["prior_rows"] @ values["step"] + data["prior_error"]) ** 2)
+    for b, ((name, keys), on_coefficients) in enumerate(layout.prior_blocks):
+        x = values["beta" if on_coefficients else "bounded"][data[f"prior{b}_index"]]
+        density += log_density_graph(name, {key: data[f"prior{b}_{key}"] for key in keys}, x).sum()
+
+    eta = data["eta"] + data["x"] @ values["step"]
+    for i in range(1, len(layout.groups) + 1):
+        for t, effect in enumerate(values[f"group{i}_effect"]):
+            eta += effect[data[f"group{i}_codes"]] * data[f"group{i}_z"][t]
+    by_row, by_arm = {"eta": eta}, {}
+    for name, at in layout.places:
+        if name != "beta" and not name.startswith("group"):
+            by_arm[name] = values[name] if len(at) > 1 else values[name][0]
+            by_row[name] = values[name][data["arm"]] if len(at) > 1 else values[name][0]
+    if by_arm:
+        density += pt.sum(data["counts"] * likelihood.log_normaliser(by_arm, pt))
+    return density + pt.sum(data["weight"] * likelihood.log_kernel(data["y"], by_row, pt))

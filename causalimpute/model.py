@@ -1,0 +1,151 @@
+"""What is assumed: a formula, data, a family and priors."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+from formulaic.utils.context import capture_context
+
+from causalimpute.arrays import Seed, as_seed
+from causalimpute.checks.overlap import Overlap, overlap
+from causalimpute.design import Options, build_design
+from causalimpute.display.report import Report, Reported
+from causalimpute.exceptions import ConvergenceWarning, check_choice, warn
+from causalimpute.families import default_family, family_named
+from causalimpute.inference.approximation import refuse_improper
+from causalimpute.inference.convergence import problems
+from causalimpute.inference.datatree import run_from
+from causalimpute.inference.pymc_model import build_pymc_model
+from causalimpute.inference.sampling import check_settings, sample
+from causalimpute.posterior import Posterior, Run, Settings
+from causalimpute.results import Results
+from causalimpute.spec import PriorsArgument, build_spec
+from causalimpute.summary import describe_model
+
+
+class Model(Reported):
+    """A model of the potential outcomes. It validates everything and samples nothing.
+
+    Parameters
+    ----------
+    formula
+        As ``"re78 ~ treat * (age + educ)"``, in formulaic's syntax, with ``(1 | school)`` for
+        multilevel terms. It may use the caller's functions and variables.
+    data
+        A pandas, polars, Arrow or Dask frame. It is never changed.
+    treatment
+        The column of arms. By default the first variable after ``~``, if nothing else could be.
+    control
+        The label of the control arm, unless it is 0, False or spelled ``control``.
+    family
+        ``"gaussian"``, ``"student_t"``, ``"lognormal"``, ``"gamma"``, ``"hurdle_lognormal"``,
+        ``"hurdle_gamma"``, ``"bernoulli"``, ``"poisson"`` or ``"negative_binomial"``. By default
+        Bernoulli for a two-valued outcome and Gaussian for any other.
+    variance
+        ``"separate"`` gives each arm its own scale; ``"pooled"`` shares one.
+    priors
+        ``"flat"``, or a mapping to `Prior` from a coefficient or term, ``"slopes"``, ``"sigma"``
+        or ``"group_sd"``. The defaults are weak and scale with the data.
+    missing
+        ``"raise"``, ``"drop"`` for rows with a missing value, or ``"impute"`` to keep units whose
+        outcome is missing.
+    center
+        Whether the intercept is the mean under control and the treatment's coefficient the
+        average effect. False gives the coefficients as written.
+    event
+        Which value of a two-valued outcome is the event, unless it is 1 or True.
+    exposure
+        For counts, the column of each unit's exposure.
+
+    Examples
+    --------
+    >>> model = ci.Model("re78 ~ treat * (age + educ)", nsw)
+    >>> 1600 < model.fit(random_seed=1).ate().mean < 1680
+    True
+    """
+
+    def __init__(
+        self,
+        formula: str,
+        data: Any,
+        *,
+        treatment: str | None = None,
+        control: Any = None,
+        family: str | None = None,
+        variance: str = "separate",
+        priors: PriorsArgument = None,
+        missing: str = "raise",
+        center: bool = True,
+        event: Any = None,
+        exposure: str | None = None,
+    ) -> None:
+        check_choice("variance", variance, ["separate", "pooled"])
+        check_choice("missing", missing, ["raise", "drop", "impute"])
+        chosen = None if family is None else family_named(family)
+        binary = None if chosen is None else chosen.binary
+        options = Options(
+            treatment, control, missing, bool(center), event, exposure, binary, capture_context(1)
+        )
+        design = build_design(formula, data, options)
+        chosen = chosen or default_family(two_valued=bool(design.outcome_levels))
+        self._spec = build_spec(design, chosen, variance).with_priors(priors)
+        for regression in self._spec.regressions:
+            refuse_improper(regression)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_spec": self._spec}
+
+    @cached_property
+    def pymc_model(self) -> Any:
+        """The model as an ordinary ``pm.Model``, with named dimensions."""
+        return build_pymc_model(self._spec)
+
+    def fit(
+        self,
+        draws: int = 1000,
+        chains: int = 4,
+        *,
+        sampler: str = "auto",
+        random_seed: Seed = None,
+        progressbar: bool = True,
+        tune: int | None = None,
+        target_accept: float | None = None,
+    ) -> Results:
+        """Draw from the posterior, with a `ConvergenceWarning` if the draws are unreliable.
+
+        Parameters
+        ----------
+        draws, chains
+            The number of draws in each chain, and of chains.
+        sampler
+            ``"auto"`` takes the ``"direct"`` sampler where it is exact, and ``"nuts"`` otherwise.
+        random_seed
+            An integer or a NumPy generator. It also fixes later imputations.
+        progressbar
+            Whether sampling that takes more than two seconds shows a bar.
+        tune, target_accept
+            For NUTS. By default it is tuned briefly, and rerun with shorter steps if it diverges.
+        """
+        settings = Settings(draws, chains, as_seed(random_seed), sampler, tune, target_accept)
+        return self._results(sample(self._spec.regressions, check_settings(settings), progressbar))
+
+    def results_from(self, idata: Any, *, random_seed: Seed = 0) -> Results:
+        """Results from draws that you made from `pymc_model`, as with ``pm.sample``.
+
+        `random_seed` fixes the imputations and population effects made from them.
+        """
+        return self._results(run_from(self._spec, idata, as_seed(random_seed)))
+
+    def overlap(self) -> Overlap:
+        """Covariate balance between the arms, and which imputations are extrapolations."""
+        return overlap(self._spec.design)
+
+    def _results(self, run: Run) -> Results:
+        posterior = Posterior(self._spec, run)
+        for problem in problems(posterior):
+            warn(problem, ConvergenceWarning)
+        return Results(posterior)
+
+    def _report(self) -> Report:
+        return describe_model(self._spec)

@@ -1,0 +1,243 @@
+"""What the data tell: a model's posterior, and every question that can be put to it."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from causalimpute.arrays import Array, Seed, as_seed
+from causalimpute.display.report import Report, Reported
+from causalimpute.effects import prediction
+from causalimpute.effects.contrasts import Contrasts, Sets, arm_index, attrition_shift
+from causalimpute.effects.expected import expected_means
+from causalimpute.estimate import Estimate
+from causalimpute.exceptions import CausalImputeError, check_choice, check_count, check_probability
+from causalimpute.imputation import Imputation, impute
+from causalimpute.imputation.totals import Totals
+from causalimpute.inference.datatree import to_datatree
+from causalimpute.posterior import Posterior
+from causalimpute.summary import describe_results, summarise
+
+if TYPE_CHECKING:
+    import xarray as xr
+    from matplotlib.axes import Axes
+
+
+class Results(Reported):
+    """A fitted model. Made by `Model.fit`, `Model.results_from` or `load`.
+
+    The average effects take these arguments:
+
+    target
+        ``"conditional"`` averages expected effects at these units' covariates and groups.
+        ``"population"`` does so over the population that they were drawn from.
+    by
+        A column of the data, or one label for each unit. Adds a ``group`` dimension.
+    versus
+        The arm that the others are compared with; control by default.
+    shift
+        With ``missing="impute"``, a mapping from arms to what is added to the linear predictor
+        of that arm's missing outcomes.
+
+    Examples
+    --------
+    >>> res = ci.Model("re78 ~ treat * (age + educ)", nsw).fit(random_seed=1)
+    >>> res.nobs, res.ate().prob_above(0) > 0.98
+    (445, True)
+    >>> res.ate(by="married").to_frame().shape
+    (2, 4)
+    """
+
+    def __init__(self, posterior: Posterior) -> None:
+        self._posterior, self._design = posterior, posterior.design
+        self._totals = Totals(posterior, posterior.run.settings.seed)
+        self._means: dict[tuple[bool, bool], Array] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Results, (Posterior(self._posterior.spec, self._posterior.run),)
+
+    # As in statsmodels
+
+    @property
+    def params(self) -> pd.Series:
+        """Posterior means of the coefficients."""
+        return self._posterior.coefficient_draws.mean()
+
+    @property
+    def bse(self) -> pd.Series:
+        """Posterior standard deviations of the coefficients."""
+        return self._posterior.coefficient_draws.std()
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Equal-tailed intervals of the coefficients, in columns 0 and 1."""
+        tail = check_probability("alpha", alpha) / 2
+        return self._posterior.coefficient_draws.quantile([tail, 1 - tail]).T.set_axis(
+            [0, 1], axis=1
+        )
+
+    def cov_params(self) -> pd.DataFrame:
+        """Posterior covariance of the coefficients."""
+        return self._posterior.coefficient_draws.cov()
+
+    @property
+    def nobs(self) -> int:
+        """The number of units, with any whose outcome is imputed."""
+        return self._design.size
+
+    @cached_property
+    def _fitted(self) -> Array:
+        return prediction.fitted_values(self._posterior)
+
+    @property
+    def fittedvalues(self) -> pd.Series:
+        """Each unit's expected outcome under its own arm, in the outcome's units."""
+        return pd.Series(self._fitted, self._design.rows.data.index)
+
+    @property
+    def resid(self) -> pd.Series:
+        """The outcome less `fittedvalues`."""
+        return self._design.rows.y - self.fittedvalues
+
+    def summary(self, rho: Any = None) -> Report:
+        """The model, its effects and its parameters, as text or HTML.
+
+        Finite-sample rows are at `rho`, or at both 0 and 1 without it.
+        """
+        return summarise(self, self._posterior, rho)
+
+    # The draws
+
+    @property
+    def sampler(self) -> str:
+        """``"direct"``, ``"nuts"``, both for a two-part model, or ``"user"``."""
+        return self._posterior.run.sampler
+
+    @property
+    def sigma(self) -> Estimate:
+        """Each arm's scale or dispersion, control first."""
+        if (draws := self._posterior.run.values.get("sigma")) is None:
+            raise CausalImputeError(f"The {self._posterior.spec.family.name} family has no sigma.")
+        arms = arm_index(self._design)
+        draws = np.broadcast_to(draws, (len(draws), len(arms)))
+        return Estimate(draws, self._posterior.chains, "sigma", {"arm": arms}, null=None)
+
+    @cached_property
+    def idata(self) -> xr.DataTree:
+        """The draws for ArviZ, named as in `Model.pymc_model`."""
+        return to_datatree(self._posterior)
+
+    def thin(self, draws: int) -> Results:
+        """Results with only `draws` from each chain, which makes work on many units quicker."""
+        return Results(self._posterior.thin(check_count("draws", draws)))
+
+    # Average effects
+
+    def ate(
+        self, target: str = "population", *, by: Any = None, versus: Any = None, shift: Any = None
+    ) -> Estimate:
+        """The average treatment effect, in the outcome's units."""
+        return self._contrasts(target, shift).difference("ATE", by, versus)
+
+    def att(
+        self, target: str = "population", *, by: Any = None, versus: Any = None, shift: Any = None
+    ) -> Estimate:
+        """The average effect on the treated, each arm on its own units."""
+        return self._contrasts(target, shift).difference("ATT", by, versus)
+
+    def atc(
+        self, target: str = "population", *, by: Any = None, versus: Any = None, shift: Any = None
+    ) -> Estimate:
+        """The average effect on the controls."""
+        return self._contrasts(target, shift).difference("ATC", by, versus)
+
+    def ratio(
+        self, target: str = "population", *, by: Any = None, versus: Any = None, shift: Any = None
+    ) -> Estimate:
+        """The mean under treatment over that under control, such as a risk ratio."""
+        return self._contrasts(target, shift).ratio(by, versus, lift=False)
+
+    def lift(
+        self, target: str = "population", *, by: Any = None, versus: Any = None, shift: Any = None
+    ) -> Estimate:
+        """The relative lift, ``ratio - 1``."""
+        return self._contrasts(target, shift).ratio(by, versus, lift=True)
+
+    def arm_means(
+        self, target: str = "population", *, by: Any = None, shift: Any = None
+    ) -> Estimate:
+        """The mean outcome under each arm."""
+        return self._contrasts(target, shift).arm_means(by)
+
+    def contrast(
+        self, arm: Any, versus: Any, target: str = "population", *, by: Any = None
+    ) -> Estimate:
+        """The average effect of `arm` against any other."""
+        return self._contrasts(target, None).contrast(arm, versus, by)
+
+    def prob_best(self, target: str = "population", *, higher_is_better: bool = True) -> pd.Series:
+        """The probability that each arm has the best mean outcome."""
+        return self._contrasts(target, None).prob_best(higher_is_better)
+
+    def _contrasts(self, target: str, shift: Any) -> Contrasts:
+        check_choice("target", target, ["population", "conditional"])
+        population, amounts = target == "population", attrition_shift(self._design, shift)
+
+        def means(sets: Sets) -> Array:
+            if sets.by is not None or amounts is not None:
+                return expected_means(self._posterior, sets, population, amounts)
+            if (key := (population, sets.by_arm)) not in self._means:
+                self._means[key] = expected_means(self._posterior, sets, population, None)
+            return self._means[key].copy()
+
+        return Contrasts(self._posterior, target.capitalize(), means)
+
+    # Units
+
+    def predict(self, data: Any = None, *, prob: float = 0.95) -> pd.DataFrame:
+        """Expected outcomes under each arm, and the conditional effect, of new or fitted units.
+
+        The columns are the posterior mean, ``_lower`` and ``_upper`` end of ``y0``, ``y1`` and
+        ``effect``; with more arms, of ``y[label]`` and ``effect[label]``. `data` needs neither
+        outcome nor treatment. Without a grouping's column, the units belong to new groups.
+        """
+        return prediction.predict(self._posterior, data, check_probability("prob", prob))
+
+    def effect_curve(self, covariate: str, at: Any = None, *, versus: Any = None) -> Estimate:
+        """The expected effect with `covariate` set to each value of `at`, by default its range.
+
+        It averages over the units' other covariates, and over new groups.
+        """
+        return prediction.effect_curve(self._contrasts("conditional", None), covariate, at, versus)
+
+    def plot_effect(self, covariate: str, ax: Axes | None = None, *, prob: float = 0.95) -> Axes:
+        """Plot `effect_curve` over the covariate's range."""
+        return self.effect_curve(covariate).plot(ax, prob=prob)
+
+    def impute(
+        self, rho: Any, *, noise: bool = True, shift: Any = None, random_seed: Seed = None
+    ) -> Imputation:
+        """Complete the table of potential outcomes. This never refits.
+
+        Parameters
+        ----------
+        rho
+            The correlation of a unit's potential outcomes given its covariates, which the data
+            cannot tell: a number in [-1, 1], a `Prior` on that range, or a correlation matrix of
+            the arms.
+        noise
+            False fills in conditional means in place of predictive draws.
+        shift
+            As for the average effects.
+        random_seed
+            By default the fit's, so that every rho has the same random numbers.
+        """
+        totals = (
+            self._totals if random_seed is None else Totals(self._posterior, as_seed(random_seed))
+        )
+        return impute(totals, rho, noise, shift)
+
+    def _report(self) -> Report:
+        return describe_results(self._posterior)

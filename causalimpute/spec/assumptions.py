@@ -1,0 +1,75 @@
+"""A whole model: the design, the family, and one regression for each of the family's parts."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from causalimpute.design import Design
+from causalimpute.exceptions import CausalImputeError
+from causalimpute.families import FAMILIES, Family, check_support
+from causalimpute.parallel import serial_blas
+from causalimpute.spec.regression import Regression, build_regression
+from causalimpute.spec.resolution import lay_over
+
+type PriorsArgument = Mapping[str, Any] | str | None
+
+
+@dataclass(frozen=True)
+class Spec:
+    design: Design
+    family: Family
+    variance: str
+    regressions: tuple[Regression, ...]
+
+    def with_priors(self, priors: PriorsArgument) -> Spec:
+        """The same model with `priors` laid over those in force. It costs nothing per row."""
+        if priors is None:
+            return self
+        nested = tuple(r.part.prefix.rstrip("_") for r in self.regressions if r.part.prefix)
+        regressions = []
+        for regression in self.regressions:
+            given: Any = priors
+            if isinstance(priors, Mapping):
+                parts = {k: v for k, v in priors.items() if k in nested and _is_a_set(v)}
+                if stray := [
+                    k for k in priors if k in nested and k not in (*parts, *self.design.coefs)
+                ]:
+                    raise CausalImputeError(
+                        f"The priors of the {stray[0]} part are a dict of their own, as "
+                        f"{{{stray[0]!r}: {{'slopes': ci.Prior(...)}}}}."
+                    )
+                own = {key: value for key, value in priors.items() if key not in parts}
+                key = regression.part.prefix.rstrip("_")
+                given = parts.get(key, {}) if key else own
+            current = regression.coefficients, regression.scalars
+            coefficients, scalars = lay_over(self.design, current, given, nested)
+            regressions.append(replace(regression, coefficients=coefficients, scalars=scalars))
+        return replace(self, regressions=tuple(regressions))
+
+    def coef_labels(self, regression: Regression) -> list[str]:
+        return self.labelled(regression, self.design.coefs)
+
+    @staticmethod
+    def labelled(regression: Regression, names: tuple[str, ...]) -> list[str]:
+        """Names that tell the parts apart, as `hurdle[treat]`."""
+        part = regression.part.prefix.rstrip("_")
+        return [f"{part}[{name}]" if part else name for name in names]
+
+
+def _is_a_set(priors: Any) -> bool:
+    return isinstance(priors, Mapping | str)
+
+
+@serial_blas()
+def build_spec(design: Design, family: Family, variance: str) -> Spec:
+    """The model under its default priors."""
+    if design.exposure is not None and not family.takes_exposure:
+        counts = " or ".join(f'"{name}"' for name, f in FAMILIES.items() if f.takes_exposure)
+        raise CausalImputeError(f"exposure= is for counts. Pass family={counts}.")
+    if design.in_memory is not None:
+        check_support(family, design.outcome, design.rows.y)
+    pooled = variance == "pooled"
+    regressions = tuple(build_regression(design, family, part, pooled) for part in family.parts)
+    return Spec(design, family, variance, regressions)

@@ -1,0 +1,196 @@
+"""The prior of every parameter, from the defaults and the user's keys."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from causalimpute import priors
+from causalimpute.arrays import Array
+from causalimpute.design import Design
+from causalimpute.design.triangle import triangle
+from causalimpute.exceptions import CausalImputeError, unknown
+from causalimpute.priors import Prior
+
+DEFAULT = Prior("Default")
+
+
+@dataclass(frozen=True)
+class Coefficients:
+    """The priors of a regression's coefficients.
+
+    The default is one normal distribution for them all, with `root @ (beta - mean)` standard
+    normal. A user's prior replaces a coefficient's marginal, and the others keep their default
+    distribution given that one.
+    """
+
+    priors: tuple[Prior, ...]
+    mean: Array
+    root: Array
+
+    @cached_property
+    def defaulted(self) -> Array:
+        return np.array([j for j, p in enumerate(self.priors) if p.name == "Default"], np.intp)
+
+    @cached_property
+    def scaled_root(self) -> Array:
+        return self.root / [
+            p.params.get("width", 1.0) if p.name == "Default" else 1 for p in self.priors
+        ]
+
+    @cached_property
+    def default_rows(self) -> Array:
+        """With `rows @ (beta - mean)` standard normal; lower triangular in `defaulted`."""
+        order = np.concatenate([self.defaulted[::-1], self.given])
+        rows = np.empty((len(self.defaulted), len(order)))
+        rows[:, order] = triangle(self.scaled_root[:, order])[: len(self.defaulted)]
+        return rows[::-1]
+
+    @cached_property
+    def given(self) -> Array:
+        return np.setdiff1d(np.arange(len(self.priors)), self.defaulted)
+
+    @cached_property
+    def other_than_normal(self) -> list[int]:
+        """The coefficients that cannot be integrated out."""
+        return [j for j in self.given if self.priors[j].name not in ("Normal", "Flat")]
+
+    @cached_property
+    def normal_rows(self) -> Array:
+        """All normal priors as observations `[row, target]` with unit error."""
+        rows = [np.column_stack([self.default_rows, self.default_rows @ self.mean])]
+        for j, prior in enumerate(self.priors):
+            if prior.name == "Normal":
+                mu, sigma = priors.normal_parameters(prior)
+                rows.append(np.zeros((1, len(self.priors) + 1)))
+                rows[-1][0, [j, -1]] = 1 / sigma, mu / sigma
+        return np.vstack(rows)
+
+
+@dataclass(frozen=True)
+class Scalars:
+    """A vector of parameters with independent priors, each cut off below `lower`."""
+
+    labels: tuple[str, ...]
+    priors: tuple[Prior, ...]
+    defaults: tuple[Prior, ...]
+    lower: float = 0.0
+    flat_is_proper: bool = False  # whether priors="flat" applies
+
+    def bounds(self, i: int) -> tuple[float, float]:
+        lower, upper = priors.support(self.priors[i])
+        return max(lower, self.lower), upper
+
+
+type Resolved = tuple[Coefficients, dict[str, Scalars]]
+
+
+def lay_over(design: Design, current: Resolved, given: Any, nested: tuple[str, ...]) -> Resolved:
+    """`current` with the user's priors laid over it. The keys in `nested` are other parts'."""
+    coefficients, scalars = current
+    chosen = {"beta": list(coefficients.priors)} | {n: list(s.priors) for n, s in scalars.items()}
+    if isinstance(given, str) and given in ("flat", "default"):
+        chosen["beta"] = [Prior("Flat") if given == "flat" else DEFAULT] * len(design.coefs)
+        for name, s in scalars.items():
+            flat = given == "flat" and s.flat_is_proper
+            chosen[name] = [Prior("LogFlat")] * len(s.priors) if flat else list(s.defaults)
+    elif isinstance(given, Mapping):
+        keys = _Keys(design, scalars, nested)
+        found = [(keys.find(key), key, priors.checked(given[key], repr(key))) for key in given]
+        # The more particular key wins, whatever the order in the mapping.
+        for places, key, prior in sorted(found, key=lambda entry: -len(entry[0])):
+            for name, i in places:
+                chosen[name][i] = _fitted(prior, key, scalars.get(name), i)
+    else:
+        raise CausalImputeError(
+            f'priors is "flat", or a dict such as {{"{design.treatment}": ci.Prior("Normal", '
+            f"mu=0, sigma=1)}}; got {given!r}."
+        )
+    return replace(coefficients, priors=tuple(chosen["beta"])), {
+        name: replace(s, priors=tuple(chosen[name])) for name, s in scalars.items()
+    }
+
+
+def _fitted(prior: Prior, key: str, scalars: Scalars | None, i: int) -> Prior:
+    """The prior as it applies to one parameter; `scalars` is None for a coefficient."""
+    if scalars is None:
+        if prior.name == "LogFlat":
+            raise CausalImputeError(f'LogFlat is a prior for scales. For {key!r}, use "Flat".')
+        return prior
+    if prior.name == "Default":
+        default, width = scalars.defaults[i], prior.params.get("width", 1.0)
+        scaled = {k: v * width if k == "scale" else v for k, v in default.params.items()}
+        return Prior(default.name, **scaled)
+    if not prior.proper and not scalars.flat_is_proper:
+        raise CausalImputeError(f"{key!r} needs a proper prior: {prior} can leave no posterior.")
+    if priors.support(prior)[1] <= scalars.lower:
+        raise CausalImputeError(f"{prior} has no mass above {scalars.lower:g}, where {key!r} lies.")
+    return prior
+
+
+type _Places = list[tuple[str, int]]
+
+
+class _Keys:
+    """Every key of `priors`, and the parameters that it sets."""
+
+    def __init__(self, design: Design, scalars: Mapping[str, Scalars], nested: tuple[str, ...]):
+        self.named: dict[str, _Places] = {}
+        for j, (term, role) in enumerate(zip(design.terms, design.roles)):
+            for name in {term, design.treatment if role == "treatment" else term}:
+                self.named.setdefault(name, []).append(("beta", j))
+        self.named |= {name: [("beta", j)] for j, name in enumerate(design.coefs)}
+        slopes = [("beta", j) for j, role in enumerate(design.roles) if role == "slope"]
+        self.reserved: dict[str, _Places] = {"slopes": slopes} | {key: [] for key in nested}
+        for name, s in scalars.items():
+            if not name.endswith("_vine"):
+                everything = "group_sd" if name.endswith("_sd") else name
+                self.reserved.setdefault(everything, []).extend(
+                    (name, i) for i in range(len(s.labels))
+                )
+                self.reserved |= {label: [(name, i)] for i, label in enumerate(s.labels)}
+
+    def find(self, key: Any) -> _Places:
+        text = str(key)
+        if text in self.named and text in self.reserved:
+            raise CausalImputeError(
+                f"The prior key {text!r} is both a column and one of the model's own names. "
+                f"Write '`{text}`' for the column's coefficient and '<{text}>' for the other."
+            )
+        own = text.removeprefix("<").removesuffix(">")
+        if own in self.reserved:
+            return self.reserved[own]
+        spelled = {_spelling(name): places for name, places in (self.reserved | self.named).items()}
+        if text in self.named or _spelling(text) in spelled:
+            return self.named.get(text) or spelled[_spelling(text)]
+        raise unknown("prior key", key, [*self.named, *self.reserved])
+
+
+def _spelling(name: str) -> tuple[str, ...]:
+    """What stays of a name without backticks, spaces and the order of an interaction's factors."""
+    return tuple(sorted(name.replace("`", "").replace(" ", "").split(":")))
+
+
+def vine_priors(terms: int) -> tuple[Prior, ...]:
+    """Priors on (1 + r) / 2, for the partial correlations r that make up an LKJ(2) matrix."""
+    shapes = [2 + (terms - 2 - column) / 2 for row in range(terms) for column in range(row)]
+    return tuple(Prior("Beta", alpha=shape, beta=shape) for shape in shapes)
+
+
+def group_cholesky(sd: Any, vine: Any, terms: int, xp: Any) -> list[list[Any]]:
+    """Rows of the lower Cholesky factor of one multilevel term's covariance."""
+    rows: list[list[Any]] = []
+    for row in range(terms):
+        rest = sd[..., row]
+        rows.append([])
+        for column in range(row):
+            partial = 2 * vine[..., math.comb(row, 2) + column] - 1
+            rows[-1].append(rest * partial)
+            rest = rest * xp.sqrt(1 - partial**2)
+        rows[-1].append(rest)
+    return rows
