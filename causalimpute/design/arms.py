@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import difflib
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,9 +16,12 @@ from causalimpute.design.labels import (
     codes_among,
     find_levels,
     fold,
+    is_among,
+    is_numeric,
     refuse_near_duplicates,
     refuse_spelled_gaps,
 )
+from causalimpute.design.names import find_column
 from causalimpute.exceptions import CausalImputeError, listing, unknown
 
 MAX_ARMS = 30
@@ -46,12 +51,16 @@ def choose_treatment(
 ) -> str:
     """The column that the user named, or the first variable where nothing else could be meant."""
     if treatment is not None:
-        if treatment not in formula.variables:
+        if not isinstance(treatment, str):
             raise CausalImputeError(
-                f"The treatment {treatment!r} is not in the formula, after the ~. "
-                f"Add it there. {unknown('variable', treatment, formula.variables)}"
+                f"treatment= is the name of a column, not a {type(treatment).__name__}."
             )
-        return treatment
+        if (found := find_column(treatment, formula.variables)) is None:
+            raise CausalImputeError(
+                f"The treatment {treatment!r} is not in the formula. Add it after the ~, or name "
+                f"a column that is there: {listing(formula.variables)}."
+            )
+        return found
     if not formula.variables:
         raise CausalImputeError("The formula has no treatment. Write it first after the ~.")
     first = formula.variables[0]
@@ -61,20 +70,22 @@ def choose_treatment(
         partners = {name: _partners(formula, name) for name in candidates}
         if all(partners[first] > partners[name] for name in candidates[1:]):
             return first
-    if control is not None and [n for n, seen in values.items() if control in seen] == [first]:
+    if [name for name, seen in values.items() if is_among(control, seen)] == [first]:
         return first
     if len(values[first]) == 1:
         raise _one_arm(first, values[first])
-    if 2 < len(values[first]) <= MAX_ARMS:
-        refuse_near_duplicates(first, values[first])
-        candidates.insert(0, first)
+    if len(values[first]) > 2 and not _looks_continuous(len(values[first]), len(frame)):
+        _check_labels(first, values[first], control)
+        # A column of numbers is more often a covariate, so it is not the example.
+        candidates.insert(len(candidates) if is_numeric(frame[first]) else 0, first)
     if not candidates:
         raise CausalImputeError(
             f"No variable of the formula can be the treatment: {first!r} is continuous or empty. "
             "A treatment is a column with one value for each arm; add it first after the ~."
         )
+    shown = "; ".join(f"{name!r} ({listing(values[name], 5)})" for name in candidates[:8])
     raise CausalImputeError(
-        f"Say which variable is the treatment. Candidates: {listing(candidates)}. "
+        f"Say which variable is the treatment. Candidates: {shown}. "
         f"For example: {caller}({formula.text!r}, data, treatment={candidates[0]!r})"
     )
 
@@ -83,6 +94,29 @@ def _few_values(column: pd.Series) -> list[Any]:
     """The distinct values, or more than MAX_ARMS of them."""
     head = column.iloc[:1000].dropna().unique()
     return list(head if len(head) > MAX_ARMS else column.dropna().unique()[: MAX_ARMS + 1])
+
+
+def _looks_continuous(values: int, rows: int) -> bool:
+    return values > MAX_ARMS or (values > 3 and 2 * values > rows)
+
+
+def _check_labels(name: str, labels: list[Any], control: Any) -> None:
+    refuse_near_duplicates(name, labels)
+    refuse_spelled_gaps(name, [label for label in labels if not is_among(control, [label])])
+    if math.inf in labels or -math.inf in labels:
+        raise CausalImputeError(f"The treatment {name!r} is infinite in some rows. Remove them.")
+
+
+def refuse_typos(arms: Arms, counts: Array) -> None:
+    """Refuse an arm of a unit or two whose label is nearly that of a far larger one."""
+    name, labels = arms.treatment, arms.labels
+    for rare in np.flatnonzero(counts <= 2) if len(labels) > 2 else ():
+        common = {fold(v): v for v, count in zip(labels, counts) if count >= 10 * counts[rare]}
+        if alike := difflib.get_close_matches(fold(labels[rare]), common, n=1, cutoff=0.75):
+            raise CausalImputeError(
+                f"{name!r} has the label {labels[rare]!r} in only {counts[rare]} of the rows, "
+                f"which looks like a misspelling of {common[alike[0]]!r}. Correct or remove them."
+            )
 
 
 def _partners(formula: Formula, name: str) -> int:
@@ -105,13 +139,12 @@ def settle_arms(formula: Formula, column: pd.Series, control: Any) -> Arms:
     numeric = all(isinstance(label, int | float) for label in labels)
     if len(labels) < 2:
         raise _one_arm(name, labels)
-    if len(labels) > MAX_ARMS or (len(labels) > 3 and 2 * len(labels) > len(column)):
+    if _looks_continuous(len(labels), len(column)):
         raise CausalImputeError(
             f"The treatment {name!r} has {len(labels):,} distinct values in {len(column):,} rows, "
             f"so it looks continuous. Group it into at most {MAX_ARMS} arms, as with pd.cut."
         )
-    refuse_near_duplicates(name, labels)
-    refuse_spelled_gaps(name, [label for label in labels if label != control])
+    _check_labels(name, labels, control)
     labels.insert(0, labels.pop(_find_control(name, labels, control)))
 
     arithmetic = [factor.text for factor in formula.factors if name in factor.arithmetic]
@@ -128,8 +161,8 @@ def settle_arms(formula: Formula, column: pd.Series, control: Any) -> Arms:
 
 def _find_control(name: str, labels: list[Any], control: Any) -> int:
     if control is not None:
-        if control not in labels:
-            raise unknown(f"arm of {name!r} for control=:", control, labels)
+        if not is_among(control, labels):
+            raise unknown(f"control= label of {name!r}:", control, labels)
         return labels.index(control)
     found = [i for i, v in enumerate(labels) if v == 0 or fold(v) in ("0", "false", "control")]
     if len(found) != 1:
@@ -137,6 +170,6 @@ def _find_control(name: str, labels: list[Any], control: Any) -> int:
             f"The treatment {name!r} has the labels {listing(labels, MAX_ARMS)}, and their order "
             "does not say which is control. Pass "
             + " or ".join(f"control={label!r}" for label in labels[:4])
-            + "."
+            + (". If it is continuous, group it, as with pd.cut." if len(labels) > 4 else ".")
         )
     return found[0]

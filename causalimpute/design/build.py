@@ -12,7 +12,7 @@ import pandas as pd
 
 from causalimpute.arrays import Array
 from causalimpute.design import centring
-from causalimpute.design.arms import choose_treatment, settle_arms
+from causalimpute.design.arms import choose_treatment, refuse_typos, settle_arms
 from causalimpute.design.coding import refuse_infinite
 from causalimpute.design.containers import Design, Grouping, Rows, Units
 from causalimpute.design.encoder import Encoder, Values
@@ -25,8 +25,11 @@ from causalimpute.design.frames import (
     describe_gaps,
     empty_rows,
     missing_rows,
+    refuse_lost_arms,
+    single_precision,
 )
 from causalimpute.design.identify import TOLERANCE, dependent_columns, rounding_noise, stacked
+from causalimpute.design.names import aligned, quoted
 from causalimpute.design.outcome import as_outcome, outcome_values, settle_event
 from causalimpute.design.triangle import merge, reduce_strata, sizes
 from causalimpute.exceptions import CausalImputeError, RedundantColumnWarning, listing, warn
@@ -89,9 +92,11 @@ class Reader:
 @serial_blas()
 def build_design(text: str, data: Any, options: Options) -> Design:
     data = as_frame(data)
-    formula = parse_formula(text, list(data), len(data), options.context, options.exposure)
+    formula = parse_formula(
+        text, list(data), len(data), options.context, options.exposure, data.index.names
+    )
     for name in set(formula.columns) - set(data):  # the caller's own arrays
-        data[name] = options.context[name]
+        data[name] = aligned(name, options.context[name], data.index)
     frame = clean_columns(data, formula.columns)
     treatment = find_treatment(formula, frame, options)
     screened = screen(formula, data, frame, treatment, options.missing)
@@ -120,7 +125,7 @@ def screen(
     if (empty := empty_rows(data, frame)).any():
         data, frame = data[~empty], clean_columns(data[~empty], frame)
     gaps = missing_rows(frame, formula.factors, [treatment, *formula.labels_and_exposure])
-    no_outcome = missing_rows(frame, [formula.outcome], [])
+    no_outcome = missing_rows(frame[list(formula.outcome.columns)], [formula.outcome], [])
     if missing != "impute":
         gaps = {name: gaps.get(name, False) | rows for name, rows in no_outcome.items()} | {
             name: rows for name, rows in gaps.items() if name not in no_outcome
@@ -129,7 +134,11 @@ def screen(
         ~np.logical_or.reduce([np.zeros(len(frame), bool), *rows.values()])
         for rows in (gaps, no_outcome)
     )
-    counts = count_gaps(gaps, frame[treatment])
+    arms = frame[treatment]
+    if arms.hasnans:  # a gap turns True into 1.0, but the arm keeps its name
+        named = clean_columns(data[arms.notna().to_numpy()], [treatment])[treatment]
+        arms = named.astype(object).set_axis(arms.dropna().index).reindex(arms.index)
+    counts = count_gaps(gaps, arms)
     if gaps:
         data, frame, observed = data[keep], clean_columns(data[keep], frame), observed[keep]
     return Screened(data, frame, observed, counts, int((~keep).sum()))
@@ -143,12 +152,16 @@ def refuse_gaps(
     ways = ['leave those rows out with missing="drop"']
     columns = dict.fromkeys(name for name, _ in gaps)
     if missing == "impute":
-        ways = ['missing="impute" fills outcomes only, so remove those rows with data.dropna']
+        drop = f"data.dropna(subset={list(columns)!r})"
+        ways = [f'missing="impute" fills outcomes only, so remove those rows with {drop}']
     elif caller == "Model" and any(name in formula.outcome.columns for name in columns):
         ways.append('keep units that lack only the outcome with missing="impute"')
     if covariates := [n for n in columns if n in formula.variables and n != treatment]:
-        name = covariates[0] if covariates[0].isidentifier() else f"`{covariates[0]}`"
-        ways.append(f"fill a covariate in the formula, as I({name}.isna()) + I({name}.fillna(0))")
+        name = quoted(covariates[0])
+        ways.append(
+            f"fill a covariate in the formula, a number as I({name}.isna()) + I({name}.fillna(0)) "
+            f"and a label as C({name}.fillna('unknown'))"
+        )
     raise CausalImputeError(
         f"Missing values in {describe_gaps(gaps, treatment)}. Ways out: {'; or '.join(ways)}."
     )
@@ -168,6 +181,7 @@ def settle(
             f"Missing: {describe_gaps(screened.gaps, treatment) or formula.outcome.text}."
         )
     frame, outcome = screened.frame, formula.outcome
+    refuse_lost_arms(screened.gaps, frame[treatment])
     arms = settle_arms(formula, frame[treatment], options.control)
     column = as_outcome(outcome.text, outcome.evaluate(_known(screened), states[outcome.text]))
     if column.dtype.kind == "f":
@@ -196,6 +210,7 @@ def assemble(
     """Choose the model's columns from the factors of a basis centred at `origin`."""
     encoder = reader.encoder
     formula, arms = encoder.formula, encoder.arms
+    refuse_typos(arms, sizes(factors).reshape(2, -1).sum(axis=0))
     fixed, *varying = encoder.columns
     written = fixed.maps(len(arms.labels), len(origin))
     if (written == written[0]).all():
@@ -204,7 +219,7 @@ def assemble(
         )
     maps, roles = centring.shift_origin(written, origin), centring.find_roles(written)
 
-    single = any(str(screened.data[n].dtype).lower().startswith("float32") for n in formula.columns)
+    single = any(single_precision(screened.data[name]) for name in formula.variables)
     keep = _useful_columns(maps, roles, factors, 5e-7 if single else TOLERANCE)
     redundant = [name for j, name in enumerate(fixed.names) if j not in keep]
     redundant += [

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+import cloudpickle
 import numpy as np
 import pandas as pd
 from formulaic import FactorValues
@@ -14,14 +15,19 @@ from formulaic.utils.cast import as_columns
 from causalimpute.arrays import Array
 from causalimpute.design.expression import Expression
 from causalimpute.design.labels import (
+    check_labels,
     codes_among,
     find_levels,
     is_numeric,
     is_text,
-    refuse_near_duplicates,
+    not_numbers,
     refuse_text_numbers,
+    without_categories,
 )
 from causalimpute.exceptions import CausalImputeError
+
+# Past this a square overflows. Such values are codes for "missing", as Stata's 8.99e307 is.
+_HUGE = 1e100
 
 
 class NotFiniteError(CausalImputeError):
@@ -32,17 +38,19 @@ class NotFiniteError(CausalImputeError):
 
     def __str__(self) -> str:
         name, rows = self.args
-        return (
-            f"{name} is infinite or undefined in {rows:,} row{'s' * (rows != 1)}. "
-            "Correct or remove them, or change the transform (for the log of an outcome with "
-            'zeros, use family="hurdle_lognormal").'
-        )
+        way_out = "Correct or remove them"
+        if "log" in name and "(" in name:
+            way_out = (
+                "A log needs positive values: remove those rows, use np.log1p, or for an outcome "
+                'with zeros, leave out the log and pass family="hurdle_lognormal"'
+            )
+        return f"{name} is infinite or undefined in {rows:,} row{'s' * (rows != 1)}. {way_out}."
 
 
 def refuse_infinite(name: str, values: Array) -> None:
-    finite = np.isfinite(values)
-    if not finite.all():
-        raise NotFiniteError(name, int((~finite.reshape(len(values), -1).all(axis=1)).sum()))
+    if values.size and not -_HUGE < values.min() <= values.max() < _HUGE:
+        usable = (np.abs(values) < _HUGE).reshape(len(values), -1).all(axis=1)
+        raise NotFiniteError(name, int((~usable).sum()))
 
 
 @dataclass
@@ -63,7 +71,7 @@ class Coding:
         if factor.code is not None:
             for name in factor.arithmetic:
                 # One infinity under center() would spoil every row, and hide its own.
-                if frame[name].dtype.kind == "f" and not factor.fills_gaps:
+                if frame[name].dtype.kind == "f" and name not in factor.filled:
                     refuse_infinite(name, frame[name].to_numpy())
         raw = factor.evaluate(frame, state)
         coding = cls(factor, state, metadata=getattr(raw, "__formulaic_metadata__", None))
@@ -81,12 +89,19 @@ class Coding:
                 f"number (of days, say), or write C({factor.text}) for one level a value."
             )
         codes, coding.levels = find_levels(column)
-        if not declared and is_text(column):
-            refuse_text_numbers(factor.text, pd.Series(coding.levels))
-            way_out = f", or write C({factor.text}) if they really differ"
-            refuse_near_duplicates(factor.text, coding.levels[:10_000], way_out)
+        if not declared:
+            levels = pd.Series(column.unique())
+            refuse_text_numbers(factor.text, levels, may_be_labels=factor.code is None)
+        check_labels(factor.text, coding.levels, factor.code is not None or not is_text(column))
         coding._refuse_undefined(column)
         return coding, codes
+
+    def __getstate__(self) -> bytes:
+        # The metadata of C() holds a closure.
+        return cloudpickle.dumps(self.__dict__)
+
+    def __setstate__(self, state: bytes) -> None:
+        self.__dict__.update(cloudpickle.loads(state))
 
     @property
     def width(self) -> int:
@@ -140,10 +155,10 @@ class Coding:
 
     def _numbers(self, raw: Any, rows: int) -> Array:
         parts = _spread(raw).values() if self.fields else [getattr(raw, "__wrapped__", raw)]
-        columns = [self._one_column(part, rows) for part in parts]
-        if not all(is_numeric(column) for column in columns):
-            refuse_text_numbers(self.factor.text, columns[0])
-            raise CausalImputeError(f"{self.factor.text} must be numeric, not {columns[0].dtype}.")
+        columns = [without_categories(self._one_column(part, rows)) for part in parts]
+        for column in columns:
+            if not is_numeric(column):
+                raise not_numbers(self.factor.text, column)
         arrays = [column.to_numpy(float) for column in columns]
         values = np.stack(arrays).T if self.fields else arrays[0][:, None]
         refuse_infinite(self.factor.text, values)

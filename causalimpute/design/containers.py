@@ -11,10 +11,11 @@ import pandas as pd
 
 from causalimpute.arrays import Array
 from causalimpute.design.encoder import Encoder
-from causalimpute.design.frames import Gaps, clean_columns
-from causalimpute.design.labels import find_levels
+from causalimpute.design.frames import Gaps, clean_column, clean_columns
+from causalimpute.design.labels import check_labels, find_levels
+from causalimpute.design.names import aligned, find_column
 from causalimpute.design.triangle import merge, sizes
-from causalimpute.exceptions import CausalImputeError, unknown
+from causalimpute.exceptions import CausalImputeError, listing, unknown
 
 if TYPE_CHECKING:
     from causalimpute.design.partitioned import Partitions
@@ -61,28 +62,49 @@ class Rows:
     y: Array  # NaN where the outcome is missing
     arm: Array
     data: pd.DataFrame  # the user's columns and index, for these rows
+    from_file: bool = False  # if so, `data` has only the columns that were saved
 
     def stratum(self, arms: int) -> Array:
         """A unit's arm, plus the number of arms if its outcome is missing."""
         return self.arm + arms * np.isnan(self.y)
 
     def column(self, name: str) -> pd.Series:
+        if self.from_file and find_column(name, self.data.columns) is None:
+            raise CausalImputeError(
+                f"The saved result has no column {name!r}, only {listing(self.data.columns, 40)}. "
+                f"Pass the labels themselves, as by=data[{name!r}], or save with keep=[{name!r}]."
+            )
         return clean_columns(self.data, [name])[name]
 
     def subgroups(self, by: Any) -> tuple[Array, pd.Index]:
         """Codes and labels from a column name, or from one label for each unit."""
-        if isinstance(by, pd.Series) and not by.index.equals(self.data.index):
-            by = by.reindex(self.data.index)
-        if not isinstance(by, str) and np.shape(by) != self.y.shape:
-            raise CausalImputeError("by= is a column name, or one label for each unit.")
-        column = self.column(by) if isinstance(by, str) else pd.Series(by)
-        if column.hasnans:
-            raise CausalImputeError(
-                f"by= is missing for {column.isna().sum():,} units. Give those a label of their "
-                'own, as by=data[column].fillna("unknown").'
-            )
-        codes, labels = find_levels(column)
-        return codes, check_subgroups(labels).rename(column.name)
+        if isinstance(by, str):
+            column = self.column(by)
+        else:
+            by = aligned("by=", by, self.data.index)
+            if (
+                not pd.api.types.is_list_like(by)
+                or getattr(by, "ndim", 1) != 1
+                or len(by) != len(self.y)
+            ):
+                raise CausalImputeError(
+                    f"by= is one column's name, or one label for each of the {len(self.y):,} units "
+                    'in the model. For two columns, pass by=data["a"] + " " + data["b"].'
+                )
+            column = clean_column("by=", pd.Series(by)).rename(getattr(by, "name", None) or None)
+        return find_subgroups(column, int(column.isna().sum()))
+
+
+def find_subgroups(column: pd.Series, unlabelled: int) -> tuple[Array, pd.Index]:
+    name = "by=" if column.name is None else f"by={column.name!r}"
+    if unlabelled:
+        raise CausalImputeError(
+            f"{name} is missing for {unlabelled:,} of the units. Give those a label "
+            'of their own, as by=data[column].fillna("unknown").'
+        )
+    codes, labels = find_levels(column)
+    check_labels(str(column.name or "by="), labels, True)
+    return codes, check_subgroups(labels).rename(column.name)
 
 
 MAX_SUBGROUPS = 5_000
@@ -141,6 +163,11 @@ class Design:
                 "for the rest, fit a sample that fits in memory: data.sample(frac=...).compute()."
             )
         return self.in_memory
+
+    @property
+    def examples(self) -> Rows:
+        """The rows, or for a Dask frame a few that show every level in every stratum."""
+        return self.rows if self.partitions is None else self.partitions.witness
 
     @cached_property
     def counts(self) -> Array:

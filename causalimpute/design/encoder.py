@@ -9,6 +9,8 @@ from __future__ import annotations
 
 import itertools
 import math
+import warnings
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -23,8 +25,17 @@ from causalimpute.arrays import Array
 from causalimpute.design.arms import Arms
 from causalimpute.design.coding import Coding, refuse_infinite
 from causalimpute.design.formula import Formula, Term
-from causalimpute.design.labels import codes_among, find_levels, is_text, refuse_near_duplicates
-from causalimpute.exceptions import CausalImputeError
+from causalimpute.design.labels import (
+    check_labels,
+    codes_among,
+    find_levels,
+    is_numeric,
+    is_text,
+    not_numbers,
+    without_categories,
+)
+from causalimpute.design.names import quoted
+from causalimpute.exceptions import CausalImputeError, listing
 
 MAX_COLUMNS = 2_000
 MAX_BASIS_VALUES = 1_000_000_000
@@ -69,9 +80,10 @@ class Encoder:
             self.columns.append(self._lay_out(terms, frame.iloc[:1]))
         for group in self.formula.groups:
             self.group_levels.append(find_levels(_group_labels(frame, group.by))[1])
-            if len(group.by) == 1 and is_text(frame[group.by[0]]):
-                way_out = ", or make the column categorical if they really differ"
-                refuse_near_duplicates(group.by[0], self.group_levels[-1], way_out)
+            for name in group.by:
+                check_labels(
+                    name, pd.Index(frame[name].unique().tolist()), not is_text(frame[name])
+                )
         return values
 
     def basis(
@@ -109,14 +121,16 @@ class Encoder:
     def offset(self, frame: pd.DataFrame) -> Array | None:
         if (name := self.formula.exposure) is None:
             return None
-        if (
-            frame[name].dtype.kind not in "iuf"
-            or not frame[name].between(0, np.inf, "neither").all()
-        ):
+        column = without_categories(frame[name])
+        if not is_numeric(column):
+            raise not_numbers(name, column)
+        exposure = column.to_numpy(float)
+        if len(bad := exposure[~((exposure > 0) & (exposure < np.inf))]):
             raise CausalImputeError(
-                f"The exposure {name!r} must be positive and finite. Remove rows with no exposure."
+                f"The exposure {name!r} must be positive and finite, but has "
+                f"{listing(np.unique(bad), 3)} in {len(bad):,} of the rows. Correct or remove them."
             )
-        return np.log(frame[name].to_numpy(float))
+        return np.log(exposure)
 
     def _evaluate(
         self, coding: Coding, frame: pd.DataFrame, arm: Array | None, values: Values
@@ -149,7 +163,7 @@ class Encoder:
                 f"The formula makes about {sum(widths.values()):,} columns, past the limit of "
                 f"{MAX_COLUMNS:,}; the term {':'.join(f.text for f in widest)} makes "
                 f"{widths[widest]:,}. Leave out an ID column, and write groups as "
-                f"(1 | {factor.columns[0]})."
+                f"(1 | {quoted(factor.columns[0]) if factor.columns else 'group'})."
             )
 
     def _lay_out(self, terms: Sequence[Term], row: pd.DataFrame) -> Columns:
@@ -161,7 +175,20 @@ class Encoder:
         )
         stand_ins = {name: coding.stand_in() for name, coding in self.codings.items()}
         blank = pd.DataFrame(index=range(1))
-        spec = formula.get_model_matrix(blank, stand_ins, na_action="ignore", output="numpy")
+        try:
+            # What it would warn of, levels= that omit a level, `adopt` refuses.
+            with warnings.catch_warnings(action="ignore"):
+                spec = formula.get_model_matrix(
+                    blank, stand_ins, na_action="ignore", output="numpy"
+                )
+        except Exception as error:
+            coded = [
+                name for name, c in self.codings.items() if c.metadata and c.levels is not None
+            ]
+            raise CausalImputeError(
+                f"Could not code the levels of {listing(coded)} ({error}). Correct the contrast, "
+                "or leave it out: the effects are the same under any."
+            ) from error
         for factor, contrasts in spec.model_spec.factor_contrasts.items():
             self.codings[factor.expr].adopt(contrasts)
         by_arm = {
@@ -181,6 +208,10 @@ class Encoder:
                     entries.append((k, source, len(names), multiplier))
                 names.append(name)
                 term_names.append(":".join(f.expr for f in term.factors) if term != one else name)
+        if twice := [name for name, count in Counter(names).items() if count > 1]:
+            raise CausalImputeError(
+                f"Two terms would both be called {twice[0]!r}. Rename the column of that name."
+            )
         return Columns(tuple(names), tuple(term_names), tuple(entries))
 
     def _expand(self, scoped_term: Any) -> list[tuple[tuple[str, bool, int], ...]]:

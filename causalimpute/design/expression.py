@@ -6,8 +6,7 @@ import ast
 import builtins
 import copy
 import types
-import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,7 +16,9 @@ import pandas as pd
 from formulaic.transforms import TRANSFORMS
 from formulaic.utils.stateful_transforms import stateful_eval
 
-from causalimpute.design.labels import refuse_text_numbers
+from causalimpute.design.labels import is_numeric, refuse_text_numbers
+from causalimpute.design.names import find_column, unknown_column
+from causalimpute.design.operators import CONVERSIONS, ConvertOperands
 from causalimpute.exceptions import CausalImputeError, unknown
 
 # An expression fills its own gaps only if it says so: `age > 30` also hides a gap, as False.
@@ -26,6 +27,13 @@ _GAP_AWARE = frozenset(
     | {"ffill", "bfill", "interpolate", "combine_first"}
 )
 _BUILT_IN = {**TRANSFORMS, "pd": pd}
+_FROM_R = {
+    "factor": "write C(...)",
+    "offset": "pass exposure=, a column's name",
+    "ifelse": "write np.where(...)",
+    "cut": "write pd.cut(...)",
+    "ns": "write cr(...)",
+}
 
 
 @dataclass(frozen=True)
@@ -35,23 +43,24 @@ class Scope:
     columns: tuple[str, ...]
     rows: int | None
     context: Mapping[str, Any]
-    quoted: Mapping[str, str]  # stand-in identifier -> name that was written in backticks
+    quoted: dict[str, str]  # stand-in identifier -> name that was written in backticks
+    index_names: tuple[Any, ...] = ()
+    partial: bool = False  # whether `columns` lacks those that the formula only removes
 
     def column(self, name: str) -> str | None:
         name = self.quoted.get(name, name)
-        if name in self.columns:
-            return name
-        # Python folds identifiers (NFKC), and a keyboard may compose accents unlike a file.
-        folded = unicodedata.normalize("NFKC", name)
-        for column in self.columns:
-            if unicodedata.normalize("NFKC", column) == folded:
-                return column
+        if (column := find_column(name, self.columns)) is not None:
+            return column
         value = self.context.get(name)
-        per_row = isinstance(value, np.ndarray | pd.Series | pd.Categorical | list)
-        return name if per_row and np.shape(value) == (self.rows,) else None  # type: ignore[arg-type]
+        flat = isinstance(value, list) or getattr(value, "ndim", 0) == 1
+        per_row = isinstance(value, np.ndarray | pd.Series | pd.Categorical | pd.Index | list)
+        return name if per_row and flat and len(value) == self.rows else None  # type: ignore[arg-type]
 
     def unknown(self, name: str) -> CausalImputeError:
-        return unknown("column", self.quoted.get(name, name), self.columns)
+        owner, dot, _ = name.partition(".")
+        if dot and owner in self.columns:
+            return CausalImputeError(f"{name} is Python code, so write I({name}).")
+        return unknown_column(self.quoted.get(name, name), self.columns, self.index_names)
 
 
 @dataclass(frozen=True)
@@ -62,7 +71,7 @@ class Expression:
     columns: tuple[str, ...]
     code: str | None = None  # None for a bare column
     arithmetic: frozenset[str] = frozenset()  # columns used as more than labels
-    fills_gaps: bool = False
+    filled: frozenset[str] = frozenset()  # columns whose missing values it looks for itself
     context: dict[str, Any] = field(default_factory=dict, compare=False)
 
     @classmethod
@@ -70,31 +79,28 @@ class Expression:
         column = scope.column(name)
         if column is None:
             raise scope.unknown(name)
-        return cls(column, (column,))
+        # Unquoted, these two would be taken for the intercept.
+        return cls(f"`{column}`" if column in ("1", "Intercept") else column, (column,))
 
     @classmethod
     def python(cls, text: str, code: str, scope: Scope) -> Expression:
         tree = ast.parse(code, mode="eval")
         names = _Resolver(scope, tree)
         tree = names.visit(tree)
-        mentioned = {node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
-        for function in names.context.values():
-            mentioned.add(getattr(function, "__name__", ""))
-            mentioned.update(getattr(getattr(function, "__code__", None), "co_names", ()))
-        return cls(
-            text,
-            tuple(names.columns),
-            ast.unparse(tree),
-            frozenset(names.columns[i] for i in _arithmetic_uses(tree)),
-            bool(mentioned & _GAP_AWARE),
-            names.context,
-        )
+        arithmetic = frozenset(names.columns[i] for i in _arithmetic_uses(tree))
+        filled = frozenset(names.columns[i] for i in _filled_uses(tree, names.context))
+        code = ast.unparse(ConvertOperands(text).visit(tree))
+        return cls(text, tuple(names.columns), code, arithmetic, filled, names.context)
+
+    @property
+    def fills_gaps(self) -> bool:
+        return bool(self.filled)
 
     def evaluate(self, frame: pd.DataFrame, state: dict[str, Any]) -> Any:
         """The values on `frame`. Transforms learn into an empty `state` and obey a filled one."""
         if self.code is None:
             return frame[self.columns[0]]
-        names = {**_BUILT_IN, **self.context}
+        names = {**_BUILT_IN, **self.context, **CONVERSIONS}
         for i, name in enumerate(self.columns):
             column = frame[name]
             # Integers overflow without a word, in any width.
@@ -104,10 +110,13 @@ class Expression:
             with np.errstate(all="ignore"):
                 return stateful_eval(self.code, names, None, state, None)
         except Exception as error:
-            for name in self.arithmetic:
+            way_out = "Correct the term, or compute it beforehand as a column."
+            for name in sorted(self.arithmetic):
                 refuse_text_numbers(name, frame[name])
+                if not is_numeric(frame[name]):
+                    way_out = f"{name!r} is {frame[name].dtype}; convert it if it must be a number."
             raise CausalImputeError(
-                f"Could not evaluate {self.text} ({type(error).__name__}: {error})"
+                f"Could not evaluate {self.text} ({type(error).__name__}: {error}). {way_out}"
             ) from error
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -139,12 +148,12 @@ class _Resolver(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> ast.AST:
         match node:
             case ast.Call(ast.Name("Q"), [ast.Constant(str(name))]):
-                return self._use(Expression.bare(name, self.scope).text)
+                return self._use(Expression.bare(name, self.scope).columns[0])
             case ast.Call(ast.Name(name)) if name not in self.local:
                 if callable(self.scope.context.get(name)):
                     self.context[name] = self.scope.context[name]
                 elif name not in _BUILT_IN and not hasattr(builtins, name):
-                    raise unknown("function", name, (k for k in TRANSFORMS if k != "np"))
+                    raise _unknown_function(name, self.scope)
                 node.args = [self.visit(arg) for arg in node.args]
                 node.keywords = [self.visit(keyword) for keyword in node.keywords]
                 return node
@@ -180,6 +189,34 @@ class _Resolver(ast.NodeTransformer):
         raise self.scope.unknown(node.id)
 
 
+def _unknown_function(name: str, scope: Scope) -> CausalImputeError:
+    if name in _FROM_R or hasattr(np, name):
+        way_out = _FROM_R.get(name, f"write np.{name}(...)")
+        return CausalImputeError(f"Unknown function {name!r}. In its place, {way_out}.")
+    own = [key for key, value in scope.context.items() if isinstance(value, types.FunctionType)]
+    return unknown("function", name, [*(key for key in TRANSFORMS if key != "np"), *own])
+
+
+def _positions(nodes: Iterable[ast.AST]) -> set[int]:
+    """The positions of the columns among these nodes."""
+    names = (node.id for node in nodes if isinstance(node, ast.Name))
+    return {int(name.removeprefix("_column")) for name in names if name.startswith("_column")}
+
+
+def _filled_uses(tree: ast.AST, context: Mapping[str, Any]) -> set[int]:
+    """Positions of the columns inside a call that looks for missing values."""
+    found: set[int] = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Call):
+            called = ast.unparse(node.func)
+            function = context.get(called)
+            mentioned = {called.rpartition(".")[2], getattr(function, "__name__", "")}
+            mentioned.update(getattr(getattr(function, "__code__", None), "co_names", ()))
+            if mentioned & _GAP_AWARE:
+                found |= _positions(ast.walk(node))
+    return found
+
+
 def _arithmetic_uses(tree: ast.AST) -> set[int]:
     """Positions of the columns that appear anywhere but in `C(x)`, `x == ...` or `x.isin(...)`."""
     as_labels: list[ast.AST] = []
@@ -189,8 +226,4 @@ def _arithmetic_uses(tree: ast.AST) -> set[int]:
                 as_labels.append(first)
             case ast.Compare(left, [ast.Eq() | ast.NotEq()], [right]):
                 as_labels += [left, right]
-    return {
-        int(node.id.removeprefix("_column"))
-        for node in ast.walk(tree)
-        if isinstance(node, ast.Name) and node.id.startswith("_column") and node not in as_labels
-    }
+    return _positions(node for node in ast.walk(tree) if node not in as_labels)

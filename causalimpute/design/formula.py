@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import keyword
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +13,7 @@ from formulaic.errors import FormulaicError
 from formulaic.parser.algos.tokenize import tokenize
 
 from causalimpute.design.expression import Expression, Scope
+from causalimpute.design.names import quoted
 from causalimpute.exceptions import CausalImputeError
 
 type Term = tuple[Expression, ...]  # a product of factors; () is the intercept
@@ -62,6 +63,8 @@ def parse_formula(
     rows: int | None,
     context: Mapping[str, Any],
     exposure: str | None = None,
+    index_names: Sequence[Any] = (),
+    partial: bool = False,
 ) -> Formula:
     if not isinstance(text, str):
         raise CausalImputeError(
@@ -70,19 +73,27 @@ def parse_formula(
     if exposure is not None and not isinstance(exposure, str):
         raise CausalImputeError("exposure= is the name of a column.")
     # Some names parse well without backticks, as something else.
-    _suggest_backticks(text, [name for name in columns if re.search(r"[-+/^]", name)])
+    _suggest_backticks(text, [name for name in columns if re.search(r"[-+/^*:]", name)])
+    scope = Scope(tuple(columns), rows, context, {}, tuple(index_names), partial)
     try:
-        return _Parser(text, columns, rows, context).formula(exposure)
+        return _Parser(text, scope).formula(exposure)
     except (FormulaicError, SyntaxError, CausalImputeError) as error:
-        _suggest_backticks(text, [name for name in columns if not _is_plain(name.replace(".", ""))])
+        _suggest_backticks(
+            text, [name for name in columns if not _is_plain(name.strip().replace(".", ""))]
+        )
         if isinstance(error, CausalImputeError):
             raise
-        reason = str(error).splitlines()[0]
-        raise CausalImputeError(f"Could not read the formula {text!r}: {reason}") from None
+        reason = str(error).splitlines()[0].removesuffix(" (<unknown>, line 1)").rstrip(".")
+        if text.count("(") != text.count(")"):
+            reason = "its parentheses do not pair up"
+        raise CausalImputeError(
+            f"Could not read the formula {text!r}: {reason}. Terms are joined by +, * or :, "
+            "Python code goes in I(...), labels in C(...), and an odd column name in `backticks`."
+        ) from None
 
 
 def _is_plain(name: str) -> bool:
-    return name.isidentifier() and not keyword.iskeyword(name)
+    return quoted(name) == name
 
 
 def _suggest_backticks(text: str, names: Sequence[str]) -> None:
@@ -96,12 +107,8 @@ def _suggest_backticks(text: str, names: Sequence[str]) -> None:
 
 
 class _Parser:
-    def __init__(
-        self, text: str, columns: Sequence[str], rows: int | None, context: Mapping[str, Any]
-    ) -> None:
-        self.text = text
-        self.quoted: dict[str, str] = {}
-        self.scope = Scope(tuple(columns), rows, context, self.quoted)
+    def __init__(self, text: str, scope: Scope) -> None:
+        self.text, self.scope, self.quoted = text, scope, scope.quoted
         self.source = _STRING_OR_QUOTED.sub(lambda m: m[1] or self._alias(m[2]), text)
 
     def _alias(self, name: str) -> str:
@@ -114,14 +121,16 @@ class _Parser:
 
     def formula(self, exposure: str | None) -> Formula:
         left, right = self._sides()
-        outcome = [term for term in self._terms(left) if term]
+        arithmetic = any(token.kind.value == "operator" for token in tokenize(left))
+        outcome = [] if arithmetic else [term for term in self._terms(left) if term]
         if len(outcome) != 1 or len(outcome[0]) != 1 or not outcome[0][0].columns:
             raise CausalImputeError(
-                f"The left of ~ must be one outcome. For arithmetic, write I({left.strip()})."
+                "The left of ~ must be one outcome. "
+                f"For arithmetic, write I({self._restore(left.strip())})."
             )
         right, groups = self._cut_groups(right)
         if exposure is not None:
-            exposure = Expression.bare(exposure, self.scope).text
+            exposure = Expression.bare(exposure, self.scope).columns[0]
         taken = {*outcome[0][0].columns, *(name for g in groups for name in g.by), exposure}
         terms = self._terms(right, [name for name in self.scope.columns if name not in taken])
         variables = dict.fromkeys(name for term in terms for f in term for name in f.columns)
@@ -130,7 +139,11 @@ class _Parser:
                 f"The outcome {outcome[0][0].text} also appears after the ~. Remove it there."
             )
         ordered = tuple(sorted(terms, key=len))
-        return Formula(self.text, outcome[0][0], ordered, groups, tuple(variables), exposure)
+        formula = Formula(self.text, outcome[0][0], ordered, groups, tuple(variables), exposure)
+        for name, count in Counter(factor.text for factor in formula.factors).items():
+            if count > 1:
+                raise CausalImputeError(f"{name} is both a column and a term. Rename the column.")
+        return formula
 
     def _sides(self) -> tuple[str, str]:
         operators = [t for t in tokenize(self.source) if t.kind.value == "operator"]
@@ -147,12 +160,18 @@ class _Parser:
         for start, bar, end in reversed(list(_bars(source))):
             inner = tuple(sorted(self._terms(source[start + 1 : bar]), key=len))
             independent = source[bar + 1] == "|"
-            for by in reversed(self._terms(source[bar + 1 + independent : end])):
+            groupings = [by for by in self._terms(source[bar + 1 + independent : end]) if by]
+            if not inner or not groupings or source[:start].rstrip().endswith("-"):
+                raise CausalImputeError(
+                    f"{self._restore(source[start : end + 1])} is not a multilevel term that can "
+                    "be added. Write + (1 | school) or + (1 + treat | school)."
+                )
+            for by in reversed(groupings):
                 if any(factor.code for factor in by):
                     raise CausalImputeError("After the | come column names, as (1 | school).")
-                names = tuple(factor.text for factor in by)
+                names = tuple(factor.columns[0] for factor in by)
                 split = [(term,) for term in inner] if independent else [inner]
-                groups[:0] = [GroupTerm(terms, names) for terms in split if names and terms]
+                groups[:0] = [GroupTerm(terms, names) for terms in split]
             source = f"{source[:start]} {_GROUP} {source[end + 1 :]}"
         return source, tuple(dict.fromkeys(groups))
 
@@ -168,6 +187,8 @@ class _Parser:
                 )
         context = {"__formulaic_variables_available__": [self._alias(n) for n in available]}
         parsed = formulaic.Formula(f"_ ~ {source}", _ordering="none", _context=context).rhs
+        if not self.scope.partial:
+            self._refuse_idle_minus(tokens, {f.expr for term in parsed for f in term.factors})
         terms = []
         for term in parsed:
             factors = [f for f in term.factors if f.eval_method.value != "literal"]
@@ -179,6 +200,17 @@ class _Parser:
             else:
                 terms.append(tuple(dict.fromkeys(self._factor(f) for f in factors)))
         return list(dict.fromkeys(terms))
+
+    def _refuse_idle_minus(self, tokens: Sequence[Any], kept: set[str]) -> None:
+        """A minus removes a term. With none to remove, it is a slip that changes the model."""
+        written = Counter(t.token for t in tokens if t.kind.value == "name" and t.token != ".")
+        for name in (name for name in written if name not in kept):
+            column = quoted(Expression.bare(name, self.scope).columns[0])
+            if written[name] == 1 and not any(t.token.strip("+-*:/") == "." for t in tokens):
+                raise CausalImputeError(
+                    f"A minus removes a term, and there is no {column} to remove. "
+                    f"For a difference, write I(x - {column})."
+                )
 
     def _factor(self, factor: Any) -> Expression:
         if factor.eval_method.value == "lookup":

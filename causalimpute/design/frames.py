@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import numbers
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
 from typing import Any
 
 import narwhals as nw
@@ -13,9 +15,12 @@ import pandas as pd
 from causalimpute.arrays import Array
 from causalimpute.design.expression import Expression
 from causalimpute.design.labels import is_text
-from causalimpute.exceptions import CausalImputeError, unknown
+from causalimpute.design.names import find_column, unknown_column
+from causalimpute.exceptions import CausalImputeError
 
-_NUMBER_KINDS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
+_KINDS = {"integer": "i", "boolean": "b"} | dict.fromkeys(
+    ["floating", "mixed-integer-float", "decimal", "empty"], "f"
+)
 
 type Gaps = Counter[tuple[str, str]]  # (column, arm) -> rows in which the column is missing
 
@@ -23,53 +28,92 @@ type Gaps = Counter[tuple[str, str]]  # (column, arm) -> rows in which the colum
 def as_frame(data: Any) -> pd.DataFrame:
     """A pandas frame of our own with text for column names. It shares memory until written to."""
     if isinstance(data, Mapping):
-        data = pd.DataFrame(dict(data))
-    elif not isinstance(data, pd.DataFrame):
-        other = nw.from_native(data, eager_only=True, pass_through=True)
-        if not isinstance(other, nw.DataFrame):
+        one_row = all(np.isscalar(value) for value in data.values())
+        try:
+            data = pd.DataFrame([data] if one_row else dict(data))
+        except ValueError as error:
             raise CausalImputeError(
-                f"data must be a pandas, polars or Arrow frame, not a {type(data).__name__}."
+                f"data must map each name to one value for each row: {error}."
+            ) from None
+    elif not isinstance(data, pd.DataFrame):
+        other = nw.from_native(data, pass_through=True)
+        if not isinstance(other, nw.DataFrame):
+            way_out = "data.collect()" if isinstance(other, nw.LazyFrame) else "a pd.DataFrame"
+            raise CausalImputeError(
+                f"data must be a pandas, polars or Arrow frame, not a {type(data).__name__}. "
+                f"Pass {way_out}."
             )
-        data = pd.DataFrame({column.name: column.to_numpy() for column in other.iter_columns()})
+        data = pd.DataFrame(
+            {column.name: _from_narwhals(column) for column in other.iter_columns()}
+        )
     return data.set_axis([str(name) for name in data.columns], axis=1)
+
+
+def _from_narwhals(column: nw.Series[Any]) -> Any:
+    # Not to_pandas(), which needs pyarrow.
+    if column.dtype.is_nested():
+        return pd.Series(column.to_list(), dtype=object)
+    if isinstance(column.dtype, nw.Enum):
+        return pd.Categorical(column.to_numpy(), column.dtype.categories, ordered=True)
+    return column.to_numpy()
 
 
 def clean_columns(data: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
     """The named columns under a plain index, as float64, int64, bool, text or categorical."""
     columns = {}
     for name in names:
-        if name not in data.columns:
-            raise unknown("column", name, data.columns)
-        if isinstance(column := data[name], pd.DataFrame):
+        if (found := find_column(name, data.columns)) is None:
+            raise unknown_column(name, data.columns, data.index.names)
+        if isinstance(column := data[found], pd.DataFrame):
             raise CausalImputeError(f"Several columns are called {name!r}. Rename all but one.")
-        columns[name] = _clean(column.reset_index(drop=True))
+        columns[name] = clean_column(name, column.reset_index(drop=True))
     return pd.DataFrame(columns, index=pd.RangeIndex(len(data)), copy=False)
 
 
-def _clean(column: pd.Series) -> pd.Series:
+def clean_column(name: str, column: pd.Series) -> pd.Series:
     if isinstance(column.dtype, pd.SparseDtype):
         column = column.sparse.to_dense()
     kind = column.dtype.kind
     if isinstance(column.dtype, pd.ArrowDtype) and kind in "OU":
         column = column.astype(object)
+    if is_text(column) or isinstance(column.dtype, pd.CategoricalDtype):
+        column = _without_blanks(name, column)
     if column.dtype == object:
-        content = pd.api.types.infer_dtype(column, skipna=True)
-        if content in _NUMBER_KINDS:
-            kind = {"integer": "i", "boolean": "b"}.get(content, "f")
+        kind = _kind_of_objects(column)
     if kind in "biuf":
         if kind == "f" or column.hasnans:
             if column.dtype == np.float64:
                 return column
-            return pd.Series(column.to_numpy(float, na_value=np.nan))
+            return pd.Series(column.to_numpy(float, na_value=np.nan), column.index)
         too_wide = kind != "b" and column.dtype != np.int64 and column.max() >= 2**63
         return column if too_wide else column.astype(bool if kind == "b" else np.int64)
-    if is_text(column) or isinstance(column.dtype, pd.CategoricalDtype):
-        # A spreadsheet's empty cell is a missing value, not a label.
-        blank = [v for v in column.unique() if isinstance(v, str) and not v.strip()]
-        column = column.mask(column.isin(blank)) if blank else column
-        if isinstance(column.dtype, pd.StringDtype):
-            return column.astype("str")
-    return column
+    return column.astype("str") if isinstance(column.dtype, pd.StringDtype) else column
+
+
+def _without_blanks(name: str, column: pd.Series) -> pd.Series:
+    """A spreadsheet's empty cell is a missing value, not a label."""
+    try:
+        values = column.unique()
+    except TypeError:
+        raise CausalImputeError(
+            f"{name!r} holds lists or other containers. Give each row one number or label."
+        ) from None
+    blank = [v for v in values.tolist() if isinstance(v, str) and not v.strip()]
+    return column.mask(column.isin(blank)) if blank else column
+
+
+def _kind_of_objects(column: pd.Series) -> str:
+    content = pd.api.types.infer_dtype(column, skipna=True)
+    if content in ("mixed", "mixed-integer"):
+        real = (isinstance(v, numbers.Real | Decimal | np.bool_) for v in column.dropna())
+        return "f" if all(real) else "O"
+    return _KINDS.get(content, "O")
+
+
+def single_precision(column: pd.Series) -> bool:
+    """Whether the values were rounded to float32, so that a copy in other units is not exact."""
+    dtype = getattr(column.dtype, "numpy_dtype", column.dtype)
+    return dtype == np.float32 and bool((column.iloc[:1000].dropna().astype(float) % 1).any())
 
 
 def missing_rows(
@@ -80,14 +124,15 @@ def missing_rows(
     gaps = {name: absent[name] for name in required if name in absent}
     for factor in factors:
         incomplete = [name for name in factor.columns if name in absent]
-        unfilled: Array | bool = True
-        if incomplete and factor.fills_gaps:
+        unfilled: Any = True
+        if factor.filled.intersection(incomplete):
             values = factor.evaluate(frame, {})
             unfilled = (
                 pd.DataFrame(getattr(values, "__wrapped__", values)).isna().any(axis=1).values
             )
         for name in incomplete:
-            gaps[name] = gaps.get(name, False) | (absent[name] & unfilled)
+            rows = absent[name] & unfilled if name in factor.filled else absent[name]
+            gaps[name] = gaps.get(name, False) | rows
     return {name: rows for name, rows in gaps.items() if rows.any()}
 
 
@@ -106,10 +151,24 @@ def count_gaps(gaps: Mapping[str, Array], treatment: pd.Series) -> Gaps:
     counts: Gaps = Counter()
     for name, rows in gaps.items():
         for arm, count in treatment[rows].value_counts(dropna=False, sort=False).items():
-            whole = isinstance(arm, float) and arm.is_integer()
-            label = "missing" if pd.isna(arm) else f"{arm:.0f}" if whole else str(arm)
-            counts[name, label] += int(count)
+            counts[name, _arm_text(arm)] += int(count)
     return +counts
+
+
+def _arm_text(arm: Any) -> str:
+    whole = isinstance(arm, float) and arm.is_integer()
+    return "missing" if pd.isna(arm) else f"{arm:.0f}" if whole else str(arm)
+
+
+def refuse_lost_arms(gaps: Gaps, treatment: pd.Series) -> None:
+    """Refuse to drop a whole arm, which would change the experiment without a word."""
+    left = {"missing", *map(_arm_text, treatment.unique())} if gaps else set()
+    if lost := Counter({key: count for key, count in gaps.items() if key[1] not in left}):
+        raise CausalImputeError(
+            f"No row of the arm {treatment.name}={next(iter(lost))[1]} is complete. Missing: "
+            f"{describe_gaps(lost, str(treatment.name))}. Remove that arm from the data, or the "
+            "column from the formula."
+        )
 
 
 def describe_gaps(gaps: Gaps, treatment: str) -> str:

@@ -56,6 +56,8 @@ def check_identified(design: Design, factors: Array, used: Array | None, among: 
     unidentified = dependent_columns(observed, noise)
     if not unidentified:
         return
+    if design.partitions is not None:
+        used = ~np.isnan(design.examples.y)
     if used is not None:
         _refuse_empty_cells(design, used, among)
     at = unidentified[0]
@@ -75,8 +77,15 @@ def check_identified(design: Design, factors: Array, used: Array | None, among: 
 def _refuse_empty_cells(design: Design, used: Array, among: str) -> None:
     """Name the commonest cause: a level, interacted with the treatment, that an arm lacks."""
     assert design.encoder is not None
-    encoder, rows = design.encoder, design.rows
+    encoder, rows = design.encoder, design.examples
     frame = encoder.arms.assign(pd.DataFrame({n: rows.column(n) for n in design.columns}), rows.arm)
+    size = used.sum() if design.partitions is None else design.counts[0].sum()
+    for name, coding in encoder.codings.items():
+        if coding.levels is not None and len(coding.levels) > max(0.75 * size, 4):
+            raise CausalImputeError(
+                f"{name} has {len(coding.levels):,} levels in {size:,} rows, so it looks "
+                "like an ID, and leaves nothing to learn the effect from. Leave it out."
+            )
     crossed = [t for t in encoder.formula.terms if any(design.treatment in f.columns for f in t)]
     for name in dict.fromkeys(factor.text for term in crossed for factor in term):
         coding = encoder.codings[name]

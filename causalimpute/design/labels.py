@@ -3,19 +3,28 @@
 from __future__ import annotations
 
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from causalimpute.arrays import Array
+from causalimpute.design.names import quoted, visible
 from causalimpute.exceptions import CausalImputeError, listing
 
-_NUMBER = r"[\s$€£¥(<>~+\-−]*[.,]?\d[\d.,\s'’]*(?:[eE][+-]?\d+)?[\s%)$€£]*"
+_CURRENCY = r"(?:[$€£¥₹]|R\$|US\$|USD|EUR|GBP|CHF)"
+_NUMBER = (
+    rf"(?:[\s(<>~+\-−]|{_CURRENCY})*[.,]?\d[\d.,\s'’]*(?:[eE][+-]?\d+)?(?:[\s%)]|{_CURRENCY})*"
+)
 _NUMBER_AND_UNIT = _NUMBER + r"[^\W\d]{1,8}\.?\s*"
-_SPELLINGS_OF_MISSING = {"na", "n/a", "#n/a", "nan", "<na>", "null", "missing", ".", "?", "-"}
+_DATE = r"\s*\d{1,4}([-/.])\d{1,2}\1\d{1,4}(?:[ T].*)?"
+_SPELLINGS_OF_MISSING = frozenset(
+    {"na", "n/a", "n.a.", "nan", "nat", "<na>", "null", "missing", ".", "..", "?", "-", "--", "—"}
+    | {"#n/a", "#null!", "#value!", "#div/0!", "#ref!", "#num!", "#name?"}
+)
+_FEW = 12  # so few distinct values may well be labels, such as doses or waves
 
 
 def is_numeric(column: pd.Series) -> bool:
@@ -26,9 +35,22 @@ def is_text(column: pd.Series) -> bool:
     return column.dtype.kind in "OUT" and not isinstance(column.dtype, pd.CategoricalDtype)
 
 
+def without_categories(column: Any) -> Any:
+    """A categorical column as its plain values; anything else as it is."""
+    if not isinstance(getattr(column, "dtype", None), pd.CategoricalDtype):
+        return column
+    return column.astype(object).infer_objects()
+
+
 def fold(label: object) -> str:
-    """What is left of a label without its case, spacing and choice of Unicode form."""
-    return " ".join(unicodedata.normalize("NFKC", str(label)).casefold().split())
+    """What is left of a label without its case, spacing, word separators and trailing `.0`."""
+    text = visible(str(label)).casefold()
+    return re.sub(r"(?<=[^\W\d])[_-](?=[^\W\d])", " ", re.sub(r"^(\d+)\.0+$", r"\1", text))
+
+
+def is_among(label: Any, labels: Iterable[Any]) -> bool:
+    """Like `in`, but False for an argument that cannot be a label, such as a list or pd.NA."""
+    return pd.api.types.is_hashable(label) and label is not pd.NA and label in list(labels)
 
 
 def find_levels(column: pd.Series) -> tuple[Array, pd.Index]:
@@ -49,21 +71,51 @@ def codes_among(name: str, column: pd.Series, levels: pd.Index) -> Array:
     return np.array([known[value] for value in seen], np.intp)[codes]
 
 
-def refuse_text_numbers(name: str, column: pd.Series) -> None:
+def check_labels(name: str, levels: pd.Index, categorical: bool) -> None:
+    """Refuse the levels of a covariate or grouping that were not meant as so many labels."""
+    if is_numeric(levels):
+        return
+    refuse_near_duplicates(name, levels[:50_000], ", or rename them if they really differ")
+    if not categorical:
+        # These two are as often meant: fillna("missing"), and the opposite of "+".
+        meant = ("missing", "-") if "+" in levels else ("missing",)
+        refuse_spelled_gaps(name, [v for v in levels[:50_000] if fold(v) not in meant])
+
+
+def refuse_text_numbers(name: str, column: pd.Series, may_be_labels: bool = False) -> None:
     """Numbers typed as text would get one dummy each, and "1,200" has two readings."""
+    if column.dtype.kind not in "OUT":
+        return
+    seen = column.dropna().unique()[:2000]
+    values = [str(value) for value in seen]
     if not is_text(column):
-        return
-    values = [str(value) for value in column.dropna().unique()[:2000]]
-    pattern = f"{_NUMBER}|{_NUMBER_AND_UNIT}" if len(values) > 12 else _NUMBER
+        # Categories are labels by the user's choice, unless a reader made them from bad numbers.
+        texts = [value for value in seen if isinstance(value, str)]
+        gaps = any(fold(value) in _SPELLINGS_OF_MISSING for value in texts)
+        if not gaps and (len(texts) <= _FEW or all(value.isdigit() for value in texts)):
+            return
+    as_labels = f" If the values are labels, write C({quoted(name)})." if may_be_labels else ""
+    if len(values) > _FEW and 2 * sum(bool(re.fullmatch(_DATE, v)) for v in values) > len(values):
+        raise CausalImputeError(
+            f"{name!r} holds dates, such as {listing(values, 2)}. Convert it to a number, as "
+            f"(pd.to_datetime(column) - start).dt.days.{as_labels}"
+        )
+    pattern = f"{_NUMBER}|{_NUMBER_AND_UNIT}" if len(values) > _FEW else _NUMBER
     numbers = [value for value in values if re.fullmatch(pattern, value)]
-    if len(values) <= 2 or 2 * len(numbers) < len(values):
-        return
-    unreadable = pd.to_numeric(pd.Series(values), errors="coerce").isna()
-    offending = [value for value, bad in zip(values, unreadable) if bad] or values
-    raise CausalImputeError(
-        f"{name!r} holds numbers typed as text, such as {listing(offending, 5)}. Convert it with "
-        "pd.to_numeric, or read the file with thousands=, decimal= and na_values=. "
-        f"If the values are labels, write C({name})."
+    if len(values) > 2 and 2 * len(numbers) >= len(values):
+        raise not_numbers(name, column, as_labels)
+
+
+def not_numbers(name: str, column: pd.Series, way_out: str = "") -> CausalImputeError:
+    """The error for a column that has to be numeric, with the values that are not."""
+    if column.dtype.kind not in "OUT":
+        return CausalImputeError(f"{name!r} is {column.dtype}. Convert it to a number.")
+    values = pd.Series(column.dropna().unique()).astype(str)
+    offending = values[pd.to_numeric(values, errors="coerce").isna()]
+    return CausalImputeError(
+        f"{name!r} holds text in place of numbers, such as "
+        f"{listing(offending if len(offending) else values, 5)}. Convert it with pd.to_numeric, "
+        f"or read the file with thousands=, decimal= and na_values=.{way_out}"
     )
 
 

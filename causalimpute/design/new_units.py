@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from causalimpute.arrays import Array
 from causalimpute.design.coding import Coding
 from causalimpute.design.containers import Design, Units
 from causalimpute.design.encoder import Encoder
@@ -19,6 +20,11 @@ _PROBE_ROWS = 200
 def encode_new(design: Design, data: Any) -> tuple[Units, pd.Index]:
     """Outcome and treatment are not needed. Without its grouping column, a unit's group is new."""
     encoder = design.encoder
+    if encoder is None and design.in_memory is None:
+        raise CausalImputeError(
+            "A result saved from a Dask frame holds no rows to restore its formula from. "
+            "Predict before saving, or fit the model again."
+        )
     if encoder is None:
         raise CausalImputeError(
             "This evaluates the formula, and a formula can run any Python. If you trust the file, "
@@ -34,7 +40,7 @@ def encode_new(design: Design, data: Any) -> tuple[Units, pd.Index]:
         counts = ", ".join(f"{name}: {rows.sum():,}" for name, rows in gaps.items())
         raise CausalImputeError(f"Missing values in {counts}. Fill them in or remove those rows.")
     basis = encoder.basis(frame) - design.origin
-    if design.in_memory is not None:
+    if design.in_memory is not None or design.partitions is not None:
         _refuse_drift(design, encoder, frame)
     return Units(basis, encoder.offset(frame), encoder.group_codes(frame)), data.index
 
@@ -44,17 +50,24 @@ def _refuse_drift(design: Design, encoder: Encoder, frame: pd.DataFrame) -> None
     computed = [coding for coding in encoder.codings.values() if coding.factor.code]
     if not computed:
         return
-    rows = design.rows
+    rows = design.examples
     chosen = np.linspace(0, len(rows.y) - 1, min(_PROBE_ROWS, len(rows.y))).astype(int)
     probe = encoder.arms.assign(clean_columns(rows.data.iloc[chosen], design.columns), 0)
     for coding in computed:
         refuse_pooling(coding, probe, frame)
-    fitted = rows.units.basis[chosen] + design.origin
-    if not (np.abs(encoder.basis(probe) - fitted) <= 1e-9 * np.abs(fitted).max(axis=0)).all():
+    if not same_basis(encoder.basis(probe), rows.units.basis[chosen], design.origin):
         raise CausalImputeError(
             "The formula no longer gives the columns that were fitted: a function in it has "
             "changed, or uses other rows. Fit again, or compute the column beforehand."
         )
+
+
+def same_basis(basis: Array, centred: Array, origin: Array) -> bool:
+    """Whether `basis` is, to rounding, the one that was centred at `origin`."""
+    if basis.shape != centred.shape:
+        return False
+    tolerance = 1e-9 * np.abs(centred).max(axis=0) + 1e-12 * np.abs(origin)
+    return bool((np.abs(basis - origin - centred) <= tolerance).all())
 
 
 def refuse_pooling(coding: Coding, first: pd.DataFrame, second: pd.DataFrame) -> None:
@@ -63,8 +76,11 @@ def refuse_pooling(coding: Coding, first: pd.DataFrame, second: pd.DataFrame) ->
     together = coding.evaluate(pd.concat([first[columns], second[columns]], ignore_index=True))
     apart = np.concatenate([coding.evaluate(first), coding.evaluate(second)])
     if not np.allclose(together, apart, rtol=1e-10, atol=1e-13 * np.abs(apart).max()):
-        raise CausalImputeError(
-            f"{coding.factor.text} depends on other rows than a unit's own, so it changes with "
-            "the rows at hand. Use center() or scale(), which remember the fitted data, or "
-            "compute the column beforehand."
-        )
+        raise pooling_error(coding.factor.text)
+
+
+def pooling_error(name: str) -> CausalImputeError:
+    return CausalImputeError(
+        f"{name} depends on other rows than a unit's own, so it changes with the rows at hand. "
+        "Use center() or scale(), which remember the fitted data, or compute the column beforehand."
+    )

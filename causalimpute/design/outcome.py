@@ -11,10 +11,13 @@ from causalimpute.arrays import Array
 from causalimpute.design.labels import (
     codes_among,
     find_levels,
+    fold,
+    is_among,
     is_numeric,
     refuse_near_duplicates,
     refuse_spelled_gaps,
     refuse_text_numbers,
+    without_categories,
 )
 from causalimpute.exceptions import CausalImputeError, listing, unknown
 
@@ -23,9 +26,7 @@ def as_outcome(name: str, values: Any) -> pd.Series:
     values = getattr(values, "__wrapped__", values)
     if np.ndim(values) != 1:
         raise CausalImputeError(f"The outcome {name} must be one value for each row.")
-    column = pd.Series(values, copy=False)
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        column = column.astype(column.cat.categories.dtype)
+    column = without_categories(pd.Series(values, copy=False))
     if column.dtype.kind in "mMc":
         raise CausalImputeError(f"The outcome {name} is {column.dtype}. Convert it to a number.")
     refuse_text_numbers(name, column)
@@ -50,18 +51,23 @@ def settle_event(name: str, column: pd.Series, event: Any, binary: bool | None) 
             f"The outcome {name} is constant ({listing(values)}), so there is no effect to learn."
         )
     if len(values) > 2:
+        if is_numeric(column):
+            raise CausalImputeError(
+                f"event= is for a two-valued outcome, and {name} has {len(values):,} values. "
+                f"Leave it out, or make two values, as I({name} > 0)."
+            )
         raise CausalImputeError(
             f"The outcome {name} has {len(values):,} values ({listing(values)}), and must be "
             f"numeric or two-valued. To model one of them, write I({name} == {values[0]!r})."
         )
-    if event is None and values != [0, 1]:
+    if event is None and [fold(value) for value in values] not in (["0", "1"], ["false", "true"]):
         as_number = ', or family="gaussian" to read it as a number' if is_numeric(column) else ""
         raise CausalImputeError(
             f"The outcome {name} has the two values {listing(values)}. Say which is the event: "
             f"event={values[0]!r} or event={values[1]!r}{as_number}."
         )
-    if event is not None and event not in values:
-        raise unknown(f"value of {name} for event=:", event, values)
+    if event is not None and not is_among(event, values):
+        raise unknown(f"event= value of {name}:", event, values)
     values = [int(v) if isinstance(v, float) and v.is_integer() else v for v in values]
     return tuple(values[::-1] if event is not None and values[0] == event else values)
 

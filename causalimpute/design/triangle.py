@@ -19,12 +19,13 @@ _CACHED_VALUES = 2**15
 _VALUES_PER_TASK = 2**21
 
 
-def triangle(rows: Array) -> Array:
+def triangle(rows: Array, overwrite: bool = False) -> Array:
     """The square R of a QR decomposition, with no negative number on its diagonal."""
     width = rows.shape[1]
     factor = np.zeros((width, width))
     if len(rows):
-        factor[: len(rows)] = np.triu(lapack.dgeqrf(rows, lwork=64 * width)[0][:width])
+        packed = lapack.dgeqrf(rows, lwork=64 * width, overwrite_a=overwrite)[0]
+        factor[: len(rows)] = np.triu(packed[:width])
     return factor * np.where(np.diag(factor) < 0, -1.0, 1.0)[:, None]
 
 
@@ -44,7 +45,13 @@ def reduce_rows(basis: Array, y: Array, members: Array) -> Array:
             column.take(chosen, out=rows[:, j], mode="clip")
         rows[:, -1] -= origin
         pieces = blocks(len(chosen), max(_CACHED_VALUES // width, 16 * width))
-        return merge(triangle(rows[piece]) for piece in pieces)
+        # Dask's workers hand freed memory straight back, so a copy for each piece is slow there.
+        scratch, factors = np.empty(pieces[0].stop * width), []
+        for piece in pieces:
+            block = scratch[: rows[piece].size].reshape(-1, width, order="F")
+            block[:] = rows[piece]
+            factors.append(triangle(block, overwrite=True))
+        return merge(factors)
 
     tasks = blocks(len(members), max(_VALUES_PER_TASK // width, 8 * width))
     factor = merge([np.empty((0, width)), *map_threads(reduce_task, tasks, None)])
