@@ -1,5 +1,6 @@
 """Bayesian causal inference by imputing missing potential outcomes."""
 
+from causalimpute.checks.comparison import compare
 from causalimpute.datasets import load_dataset, simulate
 from causalimpute.estimate import Estimate
 from causalimpute.exceptions import (
@@ -12,7 +13,8 @@ from causalimpute.imputation import Imputation
 from causalimpute.model import Model
 from causalimpute.model_free import match, randomization_test
 from causalimpute.priors import Prior
-from causalimpute.results import Results
+from causalimpute.results import Results, load
+from causalimpute.sensitivity import prior_grid
 
 __all__ = [
     "CausalImputeError",
@@ -24,8 +26,11 @@ __all__ = [
     "Prior",
     "RedundantColumnWarning",
     "Results",
+    "compare",
+    "load",
     "load_dataset",
     "match",
+    "prior_grid",
     "randomization_test",
     "simulate",
 ]

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from formulaic.utils.context import capture_context
 
 from causalimpute.arrays import Array, Seed, as_seed
+from causalimpute.checks.predictive import Check
 from causalimpute.display.report import Report, Reported
 from causalimpute.effects import prediction
 from causalimpute.effects.contrasts import Contrasts, Sets, arm_index, attrition_shift
@@ -18,10 +20,18 @@ from causalimpute.exceptions import CausalImputeError, check_choice, check_count
 from causalimpute.imputation import Imputation, impute
 from causalimpute.imputation.totals import Totals
 from causalimpute.inference.datatree import to_datatree
+from causalimpute.inference.densities import log_likelihood_group, log_prior_group
 from causalimpute.posterior import Posterior
+from causalimpute.sensitivity import PowerSensitivity, PriorSensitivity, RhoSensitivity
+from causalimpute.storage import load_posterior, save_posterior
 from causalimpute.summary import describe_results, summarise
 
 if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+    from collections.abc import Iterable
+    from os import PathLike
+
     import xarray as xr
     from matplotlib.axes import Axes
 
@@ -128,6 +138,30 @@ class Results(Reported):
     def idata(self) -> xr.DataTree:
         """The draws for ArviZ, named as in `Model.pymc_model`."""
         return to_datatree(self._posterior)
+
+    def compute_log_likelihood(self) -> xr.DataTree:
+        """Add each observed outcome's log likelihood to `idata`, for ArviZ, and return the tree.
+
+        Examples
+        --------
+        >>> res = ci.Model("re78 ~ treat", nsw).fit(random_seed=1)
+        >>> res.compute_log_likelihood()["log_likelihood"]["y"].shape
+        (4, 1000, 445)
+        """
+        self.idata["log_likelihood"] = log_likelihood_group(self._posterior)
+        return self.idata
+
+    def compute_log_prior(self) -> xr.DataTree:
+        """Add each free variable's log prior to `idata`, for ArviZ, and return the tree.
+
+        Examples
+        --------
+        >>> res = ci.Model("re78 ~ treat", nsw).fit(random_seed=1)
+        >>> list(res.compute_log_prior()["log_prior"].data_vars)
+        ['beta', 'sigma']
+        """
+        self.idata["log_prior"] = log_prior_group(self._posterior)
+        return self.idata
 
     def thin(self, draws: int) -> Results:
         """Results with only `draws` from each chain, which makes work on many units quicker."""
@@ -239,5 +273,120 @@ class Results(Reported):
         )
         return impute(totals, rho, noise, shift)
 
+    def save(self, path: str | PathLike[str], *, keep: str | Iterable[str] = ()) -> None:
+        """Write one netCDF file for `load` or ArviZ. An earlier file is replaced only when done.
+
+        The file holds the units' index and the columns that the formula uses.
+
+        Parameters
+        ----------
+        path
+            The file's name, by convention ending in ``.nc``.
+        keep
+            Other columns to save, for ``by=`` after loading.
+
+        Examples
+        --------
+        >>> path = getfixture("tmp_path") / "nsw.nc"
+        >>> ci.Model("re78 ~ treat", nsw).fit(random_seed=1).save(path, keep=["married"])
+        >>> ci.load(path).ate(by="married").to_frame().shape
+        (2, 4)
+        """
+        save_posterior(self._posterior, path, keep)
+
+    # How much is assumption
+
+    def rho_sensitivity(
+        self,
+        rhos: Any = None,
+        estimands: Any = "ate",
+        *,
+        shift: Any = None,
+        progressbar: bool = True,
+    ) -> RhoSensitivity:
+        """Finite-sample estimands across rho, with no refit and common random numbers.
+
+        Parameters
+        ----------
+        rhos
+            By default from 0 to 1 in steps of 0.1. Negative values are allowed.
+        estimands
+            A method of `Imputation` by name, as ``"qte"``; a function ``f(y0, y1)`` as for
+            `Imputation.estimand`; a function of the imputation, as ``lambda imp: imp.qte(0.9)``;
+            or a list of these, or a dict that names them.
+        shift
+            As for the average effects.
+        """
+        return RhoSensitivity(partial(self.impute, shift=shift), rhos, estimands, progressbar)
+
+    def prior_sensitivity(
+        self,
+        scenarios: Any = None,
+        estimands: Any = "ate",
+        *,
+        rho: Any = None,
+        executor: Executor | None = None,
+        progressbar: bool = True,
+    ) -> PriorSensitivity:
+        """Refit under other priors, with this fit's design, settings and seed.
+
+        Parameters
+        ----------
+        scenarios
+            A mapping from names to priors as `Model` takes them, each laid over this model's; or
+            a `prior_grid`. By default flat where proper, default, tighter and sceptical.
+        estimands
+            As for `rho_sensitivity`. Without `rho`, names and functions apply to each `Results`.
+        rho
+            One value or several, to cross with the scenarios. Estimands are then finite-sample.
+        executor
+            Any ``concurrent.futures`` executor, to spread the refits.
+        """
+        return PriorSensitivity(self, scenarios, estimands, rho, executor, progressbar)
+
+    def power_sensitivity(self, estimands: Any = "ate", *, rho: Any = None) -> PowerSensitivity:
+        """Look for prior-data conflict by power-scaling prior and likelihood, with no refit.
+
+        `estimands` is as for `prior_sensitivity`, and `rho` as for `impute`.
+        """
+        return PowerSensitivity(self, estimands, rho)
+
+    def check(self, draws: int = 1000, *, max_units: int = 20_000) -> Check:
+        """Posterior predictive checks by arm, and the design-based estimate beside the model's.
+
+        Parameters
+        ----------
+        draws
+            How many of the posterior's draws replicate the data.
+        max_units
+            A larger arm is checked on this many of its units, taken at random. The design-based
+            estimate uses all.
+        """
+        return Check(self, draws, max_units)
+
     def _report(self) -> Report:
         return describe_results(self._posterior)
+
+
+def load(path: str | PathLike[str], *, trust_formula: bool = False) -> Results:
+    """Read results that `Results.save` wrote. By default nothing in the file is run.
+
+    Parameters
+    ----------
+    path
+        The file's name.
+    trust_formula
+        Whether to evaluate the saved formula, which can run any Python, with the caller's
+        functions and variables. Only `predict` on new data and `effect_curve` need it.
+
+    Examples
+    --------
+    >>> path = getfixture("tmp_path") / "nsw.nc"
+    >>> res = ci.Model("re78 ~ treat * age", nsw).fit(random_seed=1)
+    >>> res.save(path)
+    >>> ci.load(path).impute(0.5).ate().mean == res.impute(0.5).ate().mean
+    True
+    """
+    if not isinstance(trust_formula, bool | np.bool_):
+        raise CausalImputeError(f"trust_formula is True or False, not {trust_formula!r}.")
+    return Results(load_posterior(path, capture_context(1) if trust_formula else None))

@@ -45,6 +45,12 @@ class Regression:
     def family_parameters(self) -> list[str]:
         return [name for name in self.scalars if not name.startswith("group")]
 
+    @property
+    def size(self) -> int:
+        """The number of parameters."""
+        effects = sum(len(g.levels) * len(g.terms) for g in self.groupings)
+        return self.maps.shape[2] + effects + sum(len(s.priors) for s in self.scalars.values())
+
     @cached_property
     def counts(self) -> Array:
         return sizes(self.factors)
@@ -90,6 +96,20 @@ def build_regression(design: Design, family: Family, part: Part, pooled: bool) -
     for i, grouping in enumerate(design.groupings, 1):
         scalars |= _group_scalars(design, grouping, f"group{i}", unit)
     coefficients = _default_coefficients(design, factors, centre, unit)
+    return Regression(part, design.maps, design.groupings, factors, cells, coefficients, scalars)
+
+
+def restore_regression(
+    design: Design,
+    family: Family,
+    part: Part,
+    factors: Array,
+    coefficients: Coefficients,
+    scalars: dict[str, Scalars],
+) -> Regression:
+    """A saved part. No check or default is applied again, since either may have changed."""
+    response = None if design.in_memory is None else family.response(part, design.rows.y)
+    cells = _cells(design, part, factors, response)
     return Regression(part, design.maps, design.groupings, factors, cells, coefficients, scalars)
 
 

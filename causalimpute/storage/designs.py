@@ -1,0 +1,121 @@
+"""A Design as a manifest entry and arrays. The keys are the file format: never rename one."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+import pandas as pd
+
+from causalimpute.design import Design, Grouping, Rows, Units
+from causalimpute.design.frames import clean_columns
+from causalimpute.design.names import find_column, unknown_column
+from causalimpute.exceptions import CausalImputeError
+from causalimpute.storage import labels, scalars
+from causalimpute.storage.container import Arrays, Json
+
+
+def write(design: Design, keep: Sequence[str], arrays: Arrays) -> Json:
+    if keep and design.in_memory is None:
+        raise CausalImputeError(
+            "A model of a Dask frame saves no rows, so it can keep no column. Leave out keep=."
+        )
+    return {
+        "formula": design.formula,
+        "outcome": design.outcome,
+        "treatment": design.treatment,
+        "arms": scalars.encode_all(design.arms),
+        "outcome_levels": scalars.encode_all(design.outcome_levels),
+        "exposure": design.exposure,
+        "columns": design.columns,
+        "coefs": design.coefs,
+        "terms": design.terms,
+        "roles": design.roles,
+        "centered": design.centered,
+        "maps": arrays.put("maps", design.maps),
+        "origin": arrays.put("origin", design.origin),
+        "factors": arrays.put("factors", design.factors),
+        "groupings": [
+            {
+                "name": grouping.name,
+                "levels": labels.write(grouping.levels, f"group{i}_levels", arrays),
+                "terms": grouping.terms,
+                "maps": arrays.put(f"group{i}_maps", grouping.maps),
+            }
+            for i, grouping in enumerate(design.groupings, 1)
+        ],
+        "gaps": [[column, arm, count] for (column, arm), count in design.gaps.items()],
+        "dropped": design.dropped,
+        "rows": design.in_memory
+        and _write_rows(design.in_memory, [*design.columns, *keep], arrays),
+    }
+
+
+def read(entry: Json, arrays: Arrays) -> Design:
+    return Design(
+        formula=entry["formula"],
+        outcome=entry["outcome"],
+        treatment=entry["treatment"],
+        arms=tuple(scalars.decode_all(entry["arms"])),
+        outcome_levels=tuple(scalars.decode_all(entry["outcome_levels"])),
+        exposure=entry["exposure"],
+        columns=tuple(entry["columns"]),
+        coefs=tuple(entry["coefs"]),
+        terms=tuple(entry["terms"]),
+        roles=tuple(entry["roles"]),
+        centered=entry["centered"],
+        maps=arrays[entry["maps"]],
+        origin=arrays[entry["origin"]],
+        factors=arrays[entry["factors"]],
+        groupings=tuple(
+            Grouping(
+                g["name"], labels.read(g["levels"], arrays), tuple(g["terms"]), arrays[g["maps"]]
+            )
+            for g in entry["groupings"]
+        ),
+        gaps=Counter({(column, arm): count for column, arm, count in entry["gaps"]}),
+        dropped=entry["dropped"],
+        in_memory=entry["rows"] and _read_rows(entry["rows"], arrays),
+        encoder=None,
+    )
+
+
+def _write_rows(rows: Rows, wanted: Sequence[str], arrays: Arrays) -> Json:
+    frame, offset = clean_columns(rows.data, _columns_to_save(rows, wanted)), rows.units.offset
+    return {
+        "basis": arrays.put("basis", rows.units.basis),
+        "offset": None if offset is None else arrays.put("offset", offset),
+        "groups": [
+            arrays.put(f"group{i}_codes", codes)
+            for i, codes in enumerate(rows.units.groups, 1)
+            if codes is not None
+        ],
+        "y": arrays.put("y", rows.y),
+        "arm": arrays.put("arm", rows.arm),
+        "index": labels.write(rows.data.index, "index", arrays),
+        "data": [
+            labels.write(pd.Index(column, dtype=column.dtype), f"column{i}", arrays)
+            for i, (_, column) in enumerate(frame.items())
+        ],
+    }
+
+
+def _columns_to_save(rows: Rows, wanted: Sequence[str]) -> list[str]:
+    """In the data's order, on which `y ~ .` depends. What a file kept once, it keeps again."""
+    found = {name: find_column(name, rows.data.columns) for name in wanted}
+    for name, column in found.items():
+        if column is None:
+            raise unknown_column(name, rows.data.columns, rows.data.index.names)
+    return [name for name in rows.data.columns if rows.from_file or name in found.values()]
+
+
+def _read_rows(entry: Json, arrays: Arrays) -> Rows:
+    columns = [labels.read(column, arrays) for column in entry["data"]]
+    data = pd.DataFrame({column.name: pd.Series(column, dtype=column.dtype) for column in columns})
+    units = Units(
+        arrays[entry["basis"]],
+        entry["offset"] and arrays[entry["offset"]],
+        tuple(arrays[name] for name in entry["groups"]),
+    )
+    data = data.set_axis(labels.read(entry["index"], arrays))
+    return Rows(units, arrays[entry["y"]], arrays[entry["arm"]], data, from_file=True)

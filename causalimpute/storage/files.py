@@ -1,0 +1,48 @@
+"""Saving and loading, from end to end."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from causalimpute.exceptions import CausalImputeError
+from causalimpute.inference.datatree import to_datatree
+from causalimpute.posterior import Posterior
+from causalimpute.storage import container, designs, posteriors
+from causalimpute.storage.container import Arrays
+from causalimpute.storage.trust import rebuild_encoder
+
+type FilePath = str | os.PathLike[str]
+
+
+def save_posterior(posterior: Posterior, path: FilePath, keep: str | Iterable[str]) -> None:
+    arrays = Arrays()
+    keep = list(keep) if isinstance(keep, Iterable) and not isinstance(keep, str) else [keep]
+    if not all(isinstance(name, str) for name in keep):
+        raise CausalImputeError('keep= is a list of column names, as keep=["site"].')
+    manifest = {
+        "design": designs.write(posterior.design, keep, arrays),
+        **posteriors.write(posterior, arrays),
+    }
+    container.write(_located(path), manifest, arrays, to_datatree(posterior))
+
+
+def load_posterior(path: FilePath, context: Mapping[str, Any] | None) -> Posterior:
+    """The formula is touched only given a `context`, the names that it may use."""
+    path = _located(path)
+    manifest, arrays = container.read(path)
+    with container.refusing_damage(path):
+        posterior = posteriors.read(manifest, designs.read(manifest["design"], arrays), arrays)
+    if context is None or posterior.design.in_memory is None:
+        return posterior
+    design = replace(posterior.design, encoder=rebuild_encoder(posterior.design, context))
+    return Posterior(replace(posterior.spec, design=design), posterior.run)
+
+
+def _located(path: FilePath) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise CausalImputeError(f'path is a file name, as "fit.nc", not a {type(path).__name__}.')
+    return Path(path).expanduser()

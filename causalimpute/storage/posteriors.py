@@ -1,0 +1,115 @@
+"""Family, resolved priors and draws as manifest entries. The keys are the file format."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from causalimpute.design import Design
+from causalimpute.families import Family, family_named
+from causalimpute.posterior import Posterior, Run, Settings
+from causalimpute.priors import Prior, checked
+from causalimpute.spec import Coefficients, Regression, Scalars, Spec
+from causalimpute.spec.regression import restore_regression
+from causalimpute.storage.container import Arrays, Json
+from causalimpute.storage.scalars import decode, encode
+
+
+def write(posterior: Posterior, arrays: Arrays) -> Json:
+    spec, run, settings = posterior.spec, posterior.run, posterior.run.settings
+    return {
+        "family": spec.family.name,
+        "variance": spec.variance,
+        "parts": {r.part.prefix: _write_regression(r, arrays) for r in spec.regressions},
+        "run": {
+            "sampler": run.sampler,
+            "values": {n: arrays.put(f"draws_{n}", v) for n, v in run.values.items()},
+            "statistics": {n: arrays.put(f"stats_{n}", v) for n, v in run.statistics.items()},
+        },
+        "settings": {
+            "draws": encode(settings.draws),
+            "chains": encode(settings.chains),
+            "seed": settings.seed,
+            "sampler": settings.sampler,
+            "tune": encode(settings.tune),
+            "target_accept": encode(settings.target_accept),
+        },
+    }
+
+
+def read(manifest: Json, design: Design, arrays: Arrays) -> Posterior:
+    family, run, asked = family_named(manifest["family"]), manifest["run"], manifest["settings"]
+    regressions = _read_regressions(manifest["parts"], design, family, arrays)
+    settings = Settings(
+        draws=asked["draws"],
+        chains=asked["chains"],
+        seed=asked["seed"],
+        sampler=asked["sampler"],
+        tune=asked["tune"],
+        target_accept=asked["target_accept"],
+    )
+    values, statistics = (
+        {name: arrays[stored] for name, stored in run[key].items()}
+        for key in ("values", "statistics")
+    )
+    return Posterior(
+        Spec(design, family, manifest["variance"], regressions),
+        Run(values, statistics, run["sampler"], settings),
+    )
+
+
+def _write_regression(regression: Regression, arrays: Arrays) -> Json:
+    prefix, coefficients = regression.part.prefix, regression.coefficients
+    return {
+        "factors": arrays.put(f"{prefix}response_factors", regression.factors),
+        "priors": _write_priors(coefficients.priors),
+        "prior_mean": arrays.put(f"{prefix}prior_mean", coefficients.mean),
+        "prior_root": arrays.put(f"{prefix}prior_root", coefficients.root),
+        "scalars": {
+            name: {
+                "labels": scalars.labels,
+                "priors": _write_priors(scalars.priors),
+                "defaults": _write_priors(scalars.defaults),
+                "lower": encode(scalars.lower),
+                "flat_is_proper": scalars.flat_is_proper,
+            }
+            for name, scalars in regression.scalars.items()
+        },
+    }
+
+
+def _read_regressions(
+    entries: Json, design: Design, family: Family, arrays: Arrays
+) -> tuple[Regression, ...]:
+    regressions = []
+    for part in family.parts:
+        entry = entries[part.prefix]
+        coefficients = Coefficients(
+            _read_priors(entry["priors"]), arrays[entry["prior_mean"]], arrays[entry["prior_root"]]
+        )
+        scalars = {
+            name: Scalars(
+                tuple(s["labels"]),
+                _read_priors(s["priors"]),
+                _read_priors(s["defaults"]),
+                decode(s["lower"]),
+                s["flat_is_proper"],
+            )
+            for name, s in entry["scalars"].items()
+        }
+        factors = arrays[entry["factors"]]
+        regressions.append(restore_regression(design, family, part, factors, coefficients, scalars))
+    return tuple(regressions)
+
+
+def _write_priors(priors: Iterable[Prior]) -> Json:
+    return [[prior.name, {key: encode(v) for key, v in prior.params.items()}] for prior in priors]
+
+
+def _read_priors(entries: Json) -> tuple[Prior, ...]:
+    priors = tuple(
+        Prior(name, **{key: decode(v) for key, v in params.items()}) for name, params in entries
+    )
+    # A prior's name picks the PyMC attribute that is called, so a file may not name just any.
+    for prior in set(priors):
+        checked(prior, "a saved parameter")
+    return priors
