@@ -10,6 +10,7 @@ from formulaic.utils.context import capture_context
 from causalimpute.arrays import Seed, as_seed
 from causalimpute.checks.overlap import Overlap, overlap
 from causalimpute.design import Options, build_design
+from causalimpute.design.partitioned import build_partitioned, is_dask, refuse_family
 from causalimpute.display.report import Report, Reported
 from causalimpute.exceptions import ConvergenceWarning, check_choice, warn
 from causalimpute.families import default_family, family_named
@@ -87,7 +88,9 @@ class Model(Reported):
         options = Options(
             treatment, control, missing, bool(center), event, exposure, binary, capture_context(1)
         )
-        design = build_design(formula, data, options)
+        if is_dask(data) and chosen is not None and not chosen.linear:
+            raise refuse_family(chosen.name)
+        design = (build_partitioned if is_dask(data) else build_design)(formula, data, options)
         chosen = chosen or default_family(two_valued=bool(design.outcome_levels))
         self._spec = build_spec(design, chosen, variance).with_priors(priors)
         for regression in self._spec.regressions:

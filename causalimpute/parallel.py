@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import scipy.linalg  # noqa: F401  (its BLAS must be loaded before the controller looks)
@@ -19,6 +20,7 @@ _PATIENCE = 2.0  # seconds of work before a bar appears
 _controller = functools.cache(ThreadpoolController)
 _lock = threading.Lock()
 _limits: list[Any] = []
+_confined = ContextVar("confined", default=False)
 
 
 @contextmanager
@@ -34,6 +36,17 @@ def serial_blas() -> Iterator[None]:
             _limits.pop().restore_original_limits()
 
 
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Start no threads and show no bar: for work that another scheduler has already spread."""
+    token = _confined.set(True)
+    try:
+        with serial_blas():
+            yield
+    finally:
+        _confined.reset(token)
+
+
 def thread_count() -> int:
     return int(os.environ.get("CAUSALIMPUTE_THREADS") or os.cpu_count() or 1)
 
@@ -47,8 +60,8 @@ def map_threads[T, R](work: Callable[[T], R], items: Sequence[T], label: str | N
     """`work` on every item, in order. Few are queued at a time, so Ctrl-C stops it at once."""
     threads = thread_count()
     with serial_blas():
-        if len(items) == 1:
-            return [work(items[0])]
+        if len(items) == 1 or _confined.get():
+            return [work(item) for item in items]
         done: list[R] = []
         running: deque[Future[R]] = deque()
         with ThreadPoolExecutor(threads) as pool, progress(len(items), label) as bar:

@@ -156,6 +156,11 @@ class Design:
 
     @property
     def rows(self) -> Rows:
+        if self.in_memory is None and self.partitions is None:
+            raise CausalImputeError(
+                "This needs every row, and a result saved from a Dask frame holds none. "
+                "Build the model from the frame again."
+            )
         if self.in_memory is None:
             raise CausalImputeError(
                 "This needs every row at once, which a model of a Dask frame never gathers. "

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
@@ -25,8 +26,18 @@ _KINDS = {"integer": "i", "boolean": "b"} | dict.fromkeys(
 type Gaps = Counter[tuple[str, str]]  # (column, arm) -> rows in which the column is missing
 
 
+def is_dask(data: Any) -> bool:
+    """Without importing Dask: whoever has one of its frames has done that."""
+    return isinstance(data, getattr(sys.modules.get("dask.dataframe"), "DataFrame", ()))
+
+
 def as_frame(data: Any) -> pd.DataFrame:
     """A pandas frame of our own with text for column names. It shares memory until written to."""
+    if is_dask(data):
+        raise CausalImputeError(
+            "This needs the rows in memory, and only Model takes a Dask frame. Pass "
+            "data.compute(), or a sample: data.sample(frac=...).compute()."
+        )
     if isinstance(data, Mapping):
         one_row = all(np.isscalar(value) for value in data.values())
         try:

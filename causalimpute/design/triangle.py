@@ -66,6 +66,8 @@ def reduce_strata(basis: Array, y: Array, stratum: Array, strata: int) -> Array:
 
 def members_of(code: Array, count: int) -> list[Array]:
     """The positions that hold each code below `count`, in order."""
+    if count <= 4:  # two arms, for which a scan each is quicker than a sort
+        return [np.flatnonzero(code == k) for k in range(count)]
     # NumPy sorts 16-bit integers in linear time.
     order = np.argsort(code.astype(np.int16) if count < 2**15 else code, kind="stable")
     return np.split(order, np.cumsum(np.bincount(code, minlength=count)[:count]))[:count]

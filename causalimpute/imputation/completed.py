@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from causalimpute.display.missing_outcomes import plot_missing_outcomes
 from causalimpute.effects.contrasts import arm_index, effect_label, unit_frame
 from causalimpute.estimate import labelled_draws
 from causalimpute.exceptions import CausalImputeError, check_count, check_probability, listing
+from causalimpute.imputation.partitioned import lazy_frame
 from causalimpute.imputation.tables import Rules, Tables
 from causalimpute.imputation.totals import Totals
 from causalimpute.posterior import Posterior
@@ -96,7 +97,10 @@ class CompletedTable:
         end of ``y0``, ``y1`` and ``effect``. With more arms these are ``y[label]`` and
         ``effect[label]``. For a model of a Dask frame, the result is a lazy Dask frame.
         """
-        return summarise_units(self._tables, check_probability("prob", prob))
+        summarise = partial(summarise_units, prob=check_probability("prob", prob))
+        if self._design.partitions is not None and self._totals is not None:
+            return lazy_frame(self._totals, self._rules, summarise)
+        return summarise(self._tables)
 
     def plot_units(self, units: Any = None, ax: Axes | None = None, *, prob: float = 0.95) -> Axes:
         """Plot the intervals of unit effects, ranked if there are too many to name.

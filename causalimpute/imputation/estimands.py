@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from causalimpute.arrays import Array
 from causalimpute.design.triangle import members_of
@@ -19,6 +18,7 @@ from causalimpute.estimate import Estimate
 from causalimpute.exceptions import CausalImputeError, check_number
 from causalimpute.imputation.completed import CompletedTable
 from causalimpute.imputation.copula import build_copula
+from causalimpute.imputation.partitioned import partitioned_sums
 from causalimpute.imputation.quantiles import row_quantiles
 from causalimpute.imputation.tables import Rules
 from causalimpute.imputation.totals import Totals
@@ -226,25 +226,23 @@ class Imputation(CompletedTable, Reported):
         """(strata, arms, draws)."""
         if self._totals is not None and self._rules.shift is None:
             return self._totals.sums(self._rules.copula, self._rules.noise)
+        return self._sums(None)
+
+    def _sums(self, sets: Sets | None) -> Array:
+        """Over sets, or else strata, from the tables themselves."""
+        if self._design.partitions is not None and self._totals is not None:
+            return partitioned_sums(self._totals, self._rules, sets)
+        if sets is not None:
+            return self._tables.sums(sets.codes(), sets.count)
         arms = len(self._design.arms)
-        return self._sums(self._design.rows.stratum(arms), 2 * arms)
-
-    def _sums(self, code: Array, count: int) -> Array:
-        tables = self._tables
-        ones = np.ones(tables.size), (code[tables.order], np.arange(tables.size))
-        member = sparse.csr_array(ones, (count, tables.size))
-
-        def work(table: Array) -> Array:
-            return np.stack([member @ outcomes.T for outcomes in table], axis=1).T
-
-        return tables.by_draws(work, "Imputing").T
+        return self._tables.sums(self._design.rows.stratum(arms), 2 * arms)
 
     def _means(self, sets: Sets) -> Array:
         if sets.by is None:
             sums = self._stratum_sums
             sums = sums.reshape(-1, sets.count, *sums.shape[1:]).sum(axis=0)
         else:
-            sums = self._sums(sets.codes(), sets.count)
+            sums = self._sums(sets)
         return (sums / np.maximum(sets.sizes(), 1)[:, None, None]).transpose(2, 0, 1)
 
     def _report(self) -> Report:

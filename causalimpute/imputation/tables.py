@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import special
+from scipy import sparse, special
 
 from causalimpute.arrays import Array, Stream, blocks, generator
 from causalimpute.design import Rows, Units
@@ -104,6 +104,16 @@ class Tables:
             return work(table)
 
         return np.concatenate(map_threads(task, self.blocks, label))
+
+    def sums(self, code: Array, count: int) -> Array:
+        """The table's sums over the units with each code: (count, arms, draws)."""
+        ones = np.ones(self.size), (code[self.order], np.arange(self.size))
+        member = sparse.csr_array(ones, (count, self.size))
+
+        def work(table: Array) -> Array:
+            return np.stack([member @ outcomes.T for outcomes in table], axis=1).T
+
+        return self.by_draws(work, "Imputing").T
 
     def by_units(
         self, work: Callable[[Array, Array], None], units: Array | None, draws: Array | None = None
