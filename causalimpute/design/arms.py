@@ -153,7 +153,8 @@ def settle_arms(formula: Formula, column: pd.Series, control: Any) -> Arms:
             f"{arithmetic[0]} does arithmetic on the treatment, whose {len(labels)} arms are "
             f"categories. Write {name} or C({name}), alone or in interactions."
         )
-    values: Any = pd.Categorical.from_codes(range(len(labels)), pd.Index(labels, dtype=object))
+    categories = pd.Index(labels, dtype=object, tupleize_cols=False)
+    values: Any = pd.Categorical.from_codes(range(len(labels)), categories)
     if labels == [0, 1] or arithmetic:
         values = labels if numeric else [0, 1]
     return Arms(name, tuple(labels), pd.Series(values))

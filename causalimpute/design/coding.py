@@ -68,12 +68,7 @@ class Coding:
     def fit(
         cls, factor: Expression, frame: pd.DataFrame, state: dict[str, Any]
     ) -> tuple[Coding, Array]:
-        if factor.code is not None:
-            for name in factor.arithmetic:
-                # One infinity under center() would spoil every row, and hide its own.
-                if frame[name].dtype.kind == "f" and name not in factor.filled:
-                    refuse_infinite(name, frame[name].to_numpy())
-        raw = factor.evaluate(frame, state)
+        raw = _evaluate(factor, frame, state)
         coding = cls(factor, state, metadata=getattr(raw, "__formulaic_metadata__", None))
         declared = coding.metadata is not None and coding.metadata.kind.value == "categorical"
         plain = getattr(raw, "__wrapped__", raw)
@@ -90,6 +85,8 @@ class Coding:
             )
         codes, coding.levels = find_levels(column)
         if not declared:
+            for name in sorted(factor.arithmetic) if is_text(column) else ():
+                refuse_text_numbers(name, frame[name])  # "20" * 2 is "2020"
             levels = pd.Series(column.unique())
             refuse_text_numbers(factor.text, levels, may_be_labels=factor.code is None)
         check_labels(factor.text, coding.levels, factor.code is not None or not is_text(column))
@@ -131,7 +128,7 @@ class Coding:
         return int(self.contrasts[reduced].shape[1])
 
     def evaluate(self, frame: pd.DataFrame) -> Array:
-        raw = self.factor.evaluate(frame, self.state)
+        raw = _evaluate(self.factor, frame, self.state)
         if self.levels is None:
             return self._numbers(raw, len(frame))
         column = self._one_column(getattr(raw, "__wrapped__", raw), len(frame))
@@ -163,6 +160,14 @@ class Coding:
         values = np.stack(arrays).T if self.fields else arrays[0][:, None]
         refuse_infinite(self.factor.text, values)
         return values
+
+
+def _evaluate(factor: Expression, frame: pd.DataFrame, state: dict[str, Any]) -> Any:
+    for name in sorted(factor.arithmetic - factor.filled):
+        # One infinity under center() would spoil every row, and hide its own.
+        if frame[name].dtype.kind == "f":
+            refuse_infinite(name, frame[name].to_numpy())
+    return factor.evaluate(frame, state)
 
 
 def _spread(raw: Any) -> dict[Any, Any]:

@@ -23,7 +23,7 @@ from formulaic.parser.types import Term as FormulaicTerm
 
 from causalimpute.arrays import Array
 from causalimpute.design.arms import Arms
-from causalimpute.design.coding import Coding, refuse_infinite
+from causalimpute.design.coding import Coding, NotFiniteError, refuse_infinite
 from causalimpute.design.formula import Formula, Term
 from causalimpute.design.labels import (
     check_labels,
@@ -35,9 +35,9 @@ from causalimpute.design.labels import (
     without_categories,
 )
 from causalimpute.design.names import quoted
+from causalimpute.design.term_count import MAX_COLUMNS
 from causalimpute.exceptions import CausalImputeError, listing
 
-MAX_COLUMNS = 2_000
 MAX_BASIS_VALUES = 1_000_000_000
 
 type Atom = tuple[str, bool, int, int | None]  # factor, reduced coding, its column, arm
@@ -149,10 +149,20 @@ class Encoder:
         for k in range(len(self.arms.labels)):
             own = values[name, k] if len(columns) == 1 else values[name, k][arm == k]
             if not np.allclose(observed[arm == k], own, rtol=1e-9, atol=1e-12 * np.ptp(observed)):
-                raise CausalImputeError(
-                    f"{name} depends on the treatment of other units, so it has no value under "
-                    f"each arm. Write {self.arms.treatment} or center({self.arms.treatment})."
-                )
+                raise self._interference(name)
+
+    def _under_arm(self, coding: Coding, row: pd.DataFrame, arm: int) -> Array:
+        """A function of the treatment alone, which the fit has shown to be finite in each arm."""
+        try:
+            return coding.evaluate(self.arms.assign(row, arm))
+        except NotFiniteError:
+            raise self._interference(coding.factor.text) from None
+
+    def _interference(self, name: str) -> CausalImputeError:
+        return CausalImputeError(
+            f"{name} depends on the treatment of other units, so it has no value under "
+            f"each arm. Write {self.arms.treatment} or center({self.arms.treatment})."
+        )
 
     def _refuse_width(self, terms: Sequence[Term]) -> None:
         widths = {term: math.prod(self.codings[f.text].width for f in term) for term in terms}
@@ -192,7 +202,7 @@ class Encoder:
         for factor, contrasts in spec.model_spec.factor_contrasts.items():
             self.codings[factor.expr].adopt(contrasts)
         by_arm = {
-            (name, k): coding.evaluate(self.arms.assign(row, k))
+            (name, k): self._under_arm(coding, row, k)
             for name, coding in self.codings.items()
             if coding.factor.columns == (self.arms.treatment,)
             for k in range(len(self.arms.labels))

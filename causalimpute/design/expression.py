@@ -16,7 +16,7 @@ import pandas as pd
 from formulaic.transforms import TRANSFORMS
 from formulaic.utils.stateful_transforms import stateful_eval
 
-from causalimpute.design.labels import is_numeric, refuse_text_numbers
+from causalimpute.design.labels import has_numbers, is_numeric, is_text, not_numbers
 from causalimpute.design.names import find_column, unknown_column
 from causalimpute.design.operators import CONVERSIONS, ConvertOperands
 from causalimpute.exceptions import CausalImputeError, unknown
@@ -112,7 +112,8 @@ class Expression:
         except Exception as error:
             way_out = "Correct the term, or compute it beforehand as a column."
             for name in sorted(self.arithmetic):
-                refuse_text_numbers(name, frame[name])
+                if is_text(frame[name]) and has_numbers(frame[name]):
+                    raise not_numbers(name, frame[name]) from error
                 if not is_numeric(frame[name]):
                     way_out = f"{name!r} is {frame[name].dtype}; convert it if it must be a number."
             raise CausalImputeError(

@@ -14,6 +14,7 @@ from formulaic.parser.algos.tokenize import tokenize
 
 from causalimpute.design.expression import Expression, Scope
 from causalimpute.design.names import quoted
+from causalimpute.design.term_count import refuse_many_terms
 from causalimpute.exceptions import CausalImputeError
 
 type Term = tuple[Expression, ...]  # a product of factors; () is the intercept
@@ -185,6 +186,7 @@ class _Parser:
                     f"In a formula, {name}{operator.token}2 is just {name}. "
                     f"For a power, write I({name}**2)."
                 )
+        refuse_many_terms(source, len(available))
         context = {"__formulaic_variables_available__": [self._alias(n) for n in available]}
         parsed = formulaic.Formula(f"_ ~ {source}", _ordering="none", _context=context).rhs
         if not self.scope.partial:

@@ -55,7 +55,14 @@ def is_among(label: Any, labels: Iterable[Any]) -> bool:
 
 def find_levels(column: pd.Series) -> tuple[Array, pd.Index]:
     """Codes and levels: those in use, in a categorical's own order and otherwise sorted."""
-    codes, seen = pd.factorize(column, sort=True)
+    try:
+        codes, seen = pd.factorize(column, sort=True)
+    except TypeError:
+        kinds = sorted({type(value).__name__ for value in column.dropna().unique()})
+        raise CausalImputeError(
+            f"{column.name or 'A column of labels'} mixes values of the types {listing(kinds)}. "
+            "Give them one type, as with .astype(str)."
+        ) from None
     return codes, pd.Index(seen.tolist(), tupleize_cols=False)
 
 
@@ -104,6 +111,10 @@ def refuse_text_numbers(name: str, column: pd.Series, may_be_labels: bool = Fals
     numbers = [value for value in values if re.fullmatch(pattern, value)]
     if len(values) > 2 and 2 * len(numbers) >= len(values):
         raise not_numbers(name, column, as_labels)
+
+
+def has_numbers(column: pd.Series) -> bool:
+    return any(re.fullmatch(_NUMBER, str(value)) for value in column.dropna().unique()[:2000])
 
 
 def not_numbers(name: str, column: pd.Series, way_out: str = "") -> CausalImputeError:

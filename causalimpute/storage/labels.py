@@ -43,7 +43,7 @@ def _write_values(labels: pd.Index, name: str, arrays: Arrays) -> Json:
     if isinstance(labels, pd.DatetimeIndex | pd.TimedeltaIndex):
         return {
             "kind": "datetime" if isinstance(labels, pd.DatetimeIndex) else "timedelta",
-            "ticks": arrays.put(name, labels.values.view(np.int64)),
+            "ticks": arrays.put(name, labels.asi8),
             "unit": labels.unit,
             "zone": scalars.encode_zone(getattr(labels, "tz", None)),
             "regular": labels.freq is not None,

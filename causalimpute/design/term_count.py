@@ -1,0 +1,47 @@
+"""How many terms a formula makes, found without expanding it: `a * b * ... * z` has 67 million."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from formulaic.parser import DefaultFormulaParser
+from formulaic.parser.types import ASTNode
+
+from causalimpute.exceptions import CausalImputeError
+
+MAX_COLUMNS = 2_000
+
+
+def refuse_many_terms(source: str, others: int) -> None:
+    """`others` is the number of columns that a dot stands for."""
+    tree = DefaultFormulaParser(include_intercept=False).get_ast(source)
+    nodes = [tree]
+    for node in nodes:  # no recursion, as a long sum is a deep tree
+        nodes += getattr(node, "args", ())
+    counts: dict[int, int] = {}
+    for node in reversed(nodes):
+        sizes = [counts[id(arg)] for arg in getattr(node, "args", ())]
+        counts[id(node)] = _count(node, sizes, others) if isinstance(node, ASTNode) else 1
+    # The count includes repeats, so the exact limit is left to the encoder.
+    if (count := counts[id(tree)]) > 2 * MAX_COLUMNS:
+        raise CausalImputeError(
+            f"The formula makes about {count:,} terms, past the limit of {MAX_COLUMNS:,} columns. "
+            "Use fewer columns or interactions, as treat * (a + b) in place of treat * a * b."
+        )
+
+
+def _count(node: Any, sizes: list[int], others: int) -> int:
+    match node.operator.symbol, sizes:
+        case ".", _:
+            return others
+        case "*", [left, right]:
+            return left + right + left * right
+        case ":", [left, right]:
+            return left * right
+        case (("**" | "^"), [base, _]) if str(node.args[1]).isdigit():
+            most = min(int(str(node.args[1])), base, 20)
+            return sum(math.comb(base, k + 1) for k in range(most))
+        case "-", [left, _]:
+            return left
+    return sum(sizes)
