@@ -63,6 +63,8 @@ class Sets:
         return np.stack([merge(pieces[g, :, a]) for g, a in np.ndindex(self.shape)])
 
     def sizes(self) -> Array:
+        if self.by is None:  # known already, which matters to a sweep over rho
+            return self.design.counts.reshape(-1, self.shape[1]).sum(axis=0)
         if self.known_factors is None:
             return np.bincount(self.codes(), minlength=self.count)
         return (
@@ -91,14 +93,18 @@ class Contrasts:
         sets = Sets.of(self.design, by, by_arm=name != "ATE")
         base, others = self.pair(versus)
         over = {"ATE": [0] * len(others), "ATT": others, "ATC": [base] * len(others)}[name]
-        if not (filled := sets.sizes().reshape(sets.shape)[:, over].all(axis=1)).all():
-            assert sets.labels is not None
+        if (
+            sets.labels is not None
+            and not (filled := sets.sizes().reshape(sets.shape)[:, over].all(axis=1)).all()
+        ):
             raise CausalImputeError(
                 f"The {name} is undefined for the subgroups {listing(sets.labels[~filled])}, which "
                 "have no unit in the arm that it averages over. Use ate(), or merge subgroups."
             )
         means = self.means(sets).reshape(-1, *sets.shape, len(self.design.arms))
-        values = (means[:, :, over, others] - means[:, :, over, base]).transpose(0, 2, 1)
+        values = np.empty((len(means), len(others), sets.shape[0]))
+        for i, (among, arm) in enumerate(zip(over, others)):
+            np.subtract(means[:, :, among, arm], means[:, :, among, base], out=values[:, i])
         return self.by_arm(
             *self._by_subgroup(values, sets), name, others, effect_label(self.design)
         )

@@ -44,8 +44,9 @@ class Copula:
         if stratum not in self._conditionals:
             count = self.matrices.shape[1]
             arms = [k for k in range(count) if k != stratum]
-            slope = self.matrices[:, arms, stratum % count] * (stratum < count)
-            left = self.matrices[:, arms][:, :, arms] - slope[:, :, None] * slope[:, None, :]
+            rows = self.matrices.take(arms, axis=1)
+            slope = rows[:, :, stratum % count] * (stratum < count)
+            left = rows.take(arms, axis=2) - slope[:, :, None] * slope[:, None, :]
             self._conditionals[stratum] = Given(arms, slope, psd_root(left))
         return self._conditionals[stratum]
 

@@ -43,15 +43,22 @@ class Totals:
             means = self.posterior.mean_predictors(design.factors, code)
         return np.ascontiguousarray(means.transpose(1, 2, 0)) * self.sizes[:, None, None]
 
+    @cached_property
+    def _anchored(self) -> tuple[Array, Array]:
+        """`_predicted` with the observed sums in place, and each arm's summed observed score."""
+        totals, sigma = self._predicted.copy(), self.posterior.run.values["sigma"].T
+        own = np.arange(totals.shape[1])
+        observed = sums(self.posterior.design.factors)[own, -1:]
+        scores = (observed - totals[own, own]) / sigma
+        totals[own, own] = observed
+        return totals, scores
+
     def sums(self, copula: Copula, noise: bool) -> Array:
         """The completed table's sums: (strata, arms, draws)."""
-        totals, sigma = self._predicted.copy(), self.posterior.run.values["sigma"].T
-        observed, arms = sums(self.posterior.design.factors)[:, -1], totals.shape[1]
-        for s in np.flatnonzero(self.sizes).tolist():
-            given, score = copula.given(s), 0.0
-            if s < arms:
-                score = (observed[s] - totals[s, s]) / sigma[s % len(sigma)]
-                totals[s, s] = observed[s]
+        totals, scores = self._anchored[0].copy(), self._anchored[1]
+        sigma = self.posterior.run.values["sigma"].T
+        for s in self.sizes.nonzero()[0].tolist():
+            given, score = copula.given(s), scores[s] if s < len(scores) else 0.0
             for i, k in enumerate(given.arms):
                 z = given.slope[:, i] * score
                 for j in range(len(given.arms) if noise else 0):
