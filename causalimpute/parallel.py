@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from typing import Any
 
 import scipy.linalg  # noqa: F401  (its BLAS must be loaded before the controller looks)
@@ -66,7 +66,8 @@ def map_threads[T, R](work: Callable[[T], R], items: Sequence[T], label: str | N
         running: deque[Future[R]] = deque()
         with ThreadPoolExecutor(threads) as pool, progress(len(items), label) as bar:
             for position, item in enumerate(items, 1):
-                running.append(pool.submit(work, item))
+                # In the caller's context, which holds NumPy's errstate.
+                running.append(pool.submit(copy_context().run, work, item))
                 while running and (len(running) >= 2 * threads or position == len(items)):
                     done.append(running.popleft().result())
                     bar.update()

@@ -6,12 +6,20 @@ import numpy as np
 import pandas as pd
 
 from causalimpute.arrays import Array, blocks
-from causalimpute.exceptions import listing
+from causalimpute.exceptions import CausalImputeError, listing
 from causalimpute.parallel import map_threads
 from causalimpute.posterior import Posterior
 
 MAX_R_HAT = 1.01
 MIN_ESS = 400
+
+
+def require_draws(posterior: Posterior, what: str, least: int = 100) -> None:
+    """Refuse work that rests on the tails of too few draws."""
+    if posterior.size < least:
+        raise CausalImputeError(
+            f"{what} needs at least {least} draws, and this fit has {posterior.size}. Ask for more."
+        )
 
 
 def diagnose(draws: Array, chains: int) -> pd.DataFrame:

@@ -46,15 +46,17 @@ def sample(regressions: Sequence[Regression], settings: Settings, progressbar: b
     return Run(values, statistics, " + ".join(dict.fromkeys(samplers)), settings)
 
 
-def _choose(regression: Regression, settings: Settings) -> str:
-    size = regression.maps.shape[2] + sum(
-        len(g.levels) * len(g.terms) for g in regression.groupings
-    )
+def check_size(regression: Regression, settings: Settings) -> None:
+    size = regression.size
     if size * settings.draws * settings.chains > MAX_DRAWN_VALUES:
         raise CausalImputeError(
             f"{settings.draws * settings.chains:,} draws of {size:,} parameters is past the limit "
             f"of {MAX_DRAWN_VALUES:,} values. Ask for fewer draws."
         )
+
+
+def _choose(regression: Regression, settings: Settings) -> str:
+    check_size(regression, settings)
     reason = obstacle(regression)
     if reason and settings.sampler == "direct":
         raise CausalImputeError(
