@@ -18,6 +18,9 @@ _WIDTH = 88
 _MOST_ROWS = 80
 # Columns in the units of their row, shown to the precision that the row's SD supports.
 _IN_ROW_UNITS = {"mean", "estimate", "sd", "se", "lower", "upper", "observed", "2.5%", "97.5%"}
+_IN_ROW_UNITS |= {"predicted"}
+_PLACES = {"prior": 3, "likelihood": 3, "weight": 2}
+_PLACES |= dict.fromkeys(["elpd", "elpd_diff", "dse", "p_loo"], 1)
 
 
 @dataclass(frozen=True)
@@ -92,6 +95,8 @@ def _format(column: str, value: Any, unit: float | None) -> str:
     number = float(value)
     if math.isfinite(number) and (column == "r_hat" or column.startswith(("P(", "prob"))):
         return f"{number:.3f}"
+    if math.isfinite(number) and column in _PLACES:
+        return f"{number:z,.{_PLACES[column]}f}"
     if column == "ess":
         return format_number(number, 100)
     return format_number(number, unit if column in _IN_ROW_UNITS else None)
@@ -106,7 +111,8 @@ def _grid(name: str, table: pd.DataFrame) -> tuple[list[list[str]], int]:
     for label, *values in shown.itertuples(name=None):
         labels = label if len(levels) > 1 else (label,)
         row = dict(zip(columns, values))
-        unit = row.get("sd", row.get("se"))
+        width = row["97.5%"] - row["2.5%"] if "predicted" in row else None
+        unit = row.get("sd", row.get("se", width))
         rows.append(
             [f"{part:.6g}" if isinstance(part, float) else str(part) for part in labels]
             + [_format(column, value, unit) for column, value in zip(columns, values)]

@@ -1,0 +1,63 @@
+"""Refit a model under many sets of priors, here or on an executor."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Mapping, Sequence
+from concurrent.futures import Executor, Future, as_completed
+from dataclasses import replace
+from typing import Any
+
+from causalimpute.exceptions import CausalImputeError
+from causalimpute.inference.approximation import refuse_improper
+from causalimpute.inference.sampling import MAX_DRAWN_VALUES, sample
+from causalimpute.posterior import Posterior, Run, Settings
+from causalimpute.spec import PriorsArgument, Regression, Spec
+
+
+def refit(regressions: Sequence[Regression], settings: Settings) -> Run:
+    """The work that an executor is sent. It holds no data frame and no formula."""
+    for regression in regressions:
+        refuse_improper(regression)
+    return sample(regressions, settings, progressbar=False)
+
+
+def refits(
+    fitted: Posterior, scenarios: Mapping[Any, PriorsArgument], executor: Executor | None
+) -> Generator[tuple[Any, Posterior | Exception], None, None]:
+    """Each scenario's posterior, or what went wrong with it, as they finish."""
+    if executor is not None and not isinstance(executor, Executor):
+        raise CausalImputeError(
+            "executor must be a concurrent.futures executor, such as ProcessPoolExecutor() or "
+            f"Dask's client.get_executor(); got {type(executor).__name__}."
+        )
+    size = sum(values.size for values in fitted.run.values.values())
+    if len(scenarios) * size > MAX_DRAWN_VALUES:
+        raise CausalImputeError(
+            f"{len(scenarios):,} scenarios of {size:,} drawn values each is past the limit of "
+            f"{MAX_DRAWN_VALUES:,}. Ask for fewer scenarios, or for fewer draws with thin()."
+        )
+    # The fit's own seed, so that scenarios differ by their priors and little by chance. "auto"
+    # is the direct sampler wherever that can be used, and a new prior may rule it out.
+    settings = fitted.run.settings
+    settings = replace(settings, sampler="auto") if settings.sampler == "direct" else settings
+
+    pending: dict[Future[Run], tuple[Any, Spec]] = {}
+    try:
+        for name, priors in scenarios.items():
+            try:
+                spec = fitted.spec.with_priors(priors)
+                if executor is None:
+                    yield name, Posterior(spec, refit(spec.regressions, settings))
+                else:
+                    pending[executor.submit(refit, spec.regressions, settings)] = name, spec
+            except Exception as error:
+                yield name, error
+        for future in as_completed(pending):
+            name, spec = pending[future]
+            try:
+                yield name, Posterior(spec, future.result())
+            except Exception as error:
+                yield name, error
+    finally:  # after Ctrl-C, leave nothing queued on the caller's executor
+        for future in pending:
+            future.cancel()
