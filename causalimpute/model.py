@@ -9,6 +9,7 @@ from formulaic.utils.context import capture_context
 
 from causalimpute.arrays import Seed, as_seed
 from causalimpute.checks.overlap import Overlap, overlap
+from causalimpute.checks.prior_predictive import PriorPredictive
 from causalimpute.design import Options, build_design
 from causalimpute.design.partitioned import build_partitioned, is_dask, refuse_family
 from causalimpute.display.report import Report, Reported
@@ -143,6 +144,10 @@ class Model(Reported):
     def overlap(self) -> Overlap:
         """Covariate balance between the arms, and which imputations are extrapolations."""
         return overlap(self._spec.design)
+
+    def prior_predictive(self, draws: int = 2000, *, random_seed: Seed = None) -> PriorPredictive:
+        """What the priors imply for the effect and the outcome. They must all be proper."""
+        return PriorPredictive(self._spec, draws, as_seed(random_seed))
 
     def _results(self, run: Run) -> Results:
         posterior = Posterior(self._spec, run)

@@ -1,0 +1,62 @@
+"""Each unit's leave-one-out log predictive density, a block of units at a time."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from causalimpute.arrays import Array
+from causalimpute.inference.densities import pointwise_log_likelihood
+from causalimpute.posterior import Posterior
+
+# With many units each one's weights are nearly even, and few draws average them well.
+_VALUES_WANTED, _LEAST_DRAWS = 40_000_000, 400
+# Fitting a tail takes a millisecond, so past this many units it is done only where some draw has
+# more than this many times the mean weight. Elsewhere there is no tail to smooth.
+_ALWAYS_SMOOTHED, _EVEN_WEIGHTS = 1_000, 4.0
+
+
+@dataclass(frozen=True)
+class Loo:
+    elpd: Array  # for each unit with an observed outcome
+    p: float  # the effective number of parameters
+    draws: int
+    unreliable: int  # units whose Pareto k is past `good_k`
+
+    @property
+    def se(self) -> float:
+        return float(np.sqrt(len(self.elpd) * self.elpd.var(ddof=1)))
+
+
+def good_k(draws: int) -> float:
+    """The largest Pareto k at which this many draws can be trusted."""
+    return min(1 - 1 / math.log10(draws), 0.7)
+
+
+def loo(posterior: Posterior) -> Loo:
+    from arviz_stats.base import array_stats
+
+    rows = posterior.design.rows
+    seen = np.flatnonzero(~np.isnan(rows.y))
+    first, same = rows.units.take(seen).distinct(rows.arm[seen], rows.y[seen])
+    draws = max(_VALUES_WANTED // len(first), _LEAST_DRAWS)
+    posterior = posterior.thin(math.ceil(draws / posterior.chains))
+    even = _EVEN_WEIGHTS if len(first) > _ALWAYS_SMOOTHED else 1 + 1e-6
+
+    def work(block: slice) -> Array:
+        density = pointwise_log_likelihood(posterior, seen[first[block]])
+        least = density.min(axis=1)
+        with np.errstate(all="ignore"):
+            weights = np.exp(least[:, None] - density)  # the largest of each unit's is 1
+            mean = weights.mean(axis=1)
+            elpd, k = least - np.log(mean), np.zeros(len(mean))
+            p = np.log((1 / weights).mean(axis=1) * mean)
+            if (uneven := ~(mean * even > 1)).any():
+                elpd[uneven], k[uneven], p[uneven] = array_stats.loo(density[uneven, None])
+        return np.column_stack([elpd, k, p])
+
+    elpd, k, p = posterior.over_units(len(first), work, "Cross-validating")[same].T
+    unreliable = int(np.count_nonzero(k > good_k(posterior.size)))
+    return Loo(elpd.copy(), float(p.sum()), posterior.size, unreliable)

@@ -1,0 +1,189 @@
+"""Posterior predictive checks by arm, and the model's effect beside the design-based one."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from causalimpute.arrays import Array, Stream, generator, mean_and_interval, sorted_quantiles
+from causalimpute.checks.design_based import design_based
+from causalimpute.display.predictive import plot_check
+from causalimpute.display.report import Report, Reported
+from causalimpute.effects.contrasts import effect_label, mean_label
+from causalimpute.exceptions import check_count, check_probability
+from causalimpute.inference.convergence import require_draws
+from causalimpute.posterior import Posterior
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from causalimpute.results import Results
+
+EXTREME = 0.01  # in each tail; stricter than the interval, since many statistics are checked
+_QUANTILES = {
+    "minimum": 0.0,
+    "5% quantile": 0.05,
+    "median": 0.5,
+    "95% quantile": 0.95,
+    "99% quantile": 0.99,
+    "maximum": 1.0,
+}
+_STATISTICS = ["mean", "sd", "share of zeros", *_QUANTILES]
+
+
+@dataclass(frozen=True)
+class _Arm:
+    """The statistics of an arm's outcomes, followed by their order statistics at `ranks`."""
+
+    label: Any
+    size: int
+    ranks: Array
+    observed: Array
+    replicated: Array  # a row for each draw
+
+
+def _describe(outcomes: Array, ranks: Array) -> Array:
+    outcomes = np.sort(outcomes)
+    spread = outcomes.std(axis=1, ddof=min(outcomes.shape[1] - 1, 1))
+    quantiles = sorted_quantiles(outcomes, list(_QUANTILES.values()))
+    zeros = (outcomes == 0).mean(axis=1)
+    return np.column_stack([outcomes.mean(axis=1), spread, zeros, quantiles, outcomes[:, ranks]])
+
+
+def _replicate(posterior: Posterior, arm: int, max_units: int) -> _Arm:
+    """Draw the arm's observed outcomes afresh, for the same units in the same groups."""
+    rows, seed = posterior.design.rows, posterior.run.settings.seed
+    members = np.flatnonzero((rows.arm == arm) & ~np.isnan(rows.y))
+    if len(members) > max_units:
+        members = generator(seed, Stream.CHECKS, arm).choice(members, max_units, replace=False)
+    units, size = rows.units.take(members), len(members)
+    ranks = np.concatenate([np.linspace(0, size - 1, 200), size - np.geomspace(1, size, 100)])
+    ranks = np.unique(ranks.round().astype(int))
+
+    def work(draws: slice) -> Array:
+        p = posterior.parameters(units, arm, draws)
+        scores = generator(seed, Stream.CHECKS, arm, draws.start).standard_normal(p["eta"].shape)
+        return _describe(posterior.spec.family.from_score(scores, p), ranks)
+
+    observed = _describe(rows.y[None, members], ranks)[0]
+    replicated = posterior.over_draws(size, work, "Replicating")
+    return _Arm(posterior.design.arms[arm], size, ranks, observed, replicated)
+
+
+class Check(Reported):
+    """Whether the model can reproduce the data. Made by `Results.check`.
+
+    Examples
+    --------
+    >>> check = ci.Model("re78 ~ treat * (age + educ)", nsw).fit(random_seed=1).check()
+    >>> zeros = check.to_frame().query("statistic == 'share of zeros'")
+    >>> zeros["observed"].round(2).tolist(), zeros["upper"].tolist()
+    ([0.35, 0.24], [0.0, 0.0])
+    >>> check.effects().round().loc[1, ["method", "estimate", "se"]].to_dict()
+    {'method': "Lin's regression, HC2", 'estimate': 1636.0, 'se': 645.0}
+    """
+
+    def __init__(self, results: Results, draws: int, max_units: int) -> None:
+        posterior, self._design = results._posterior, results._design
+        check_count("max_units", max_units, least=100)
+        require_draws(posterior, "A predictive check")
+        posterior = posterior.thin(-(-check_count("draws", draws, least=100) // posterior.chains))
+        self._family = posterior.spec.family
+        self._arms = [_replicate(posterior, k, max_units) for k in range(len(self._design.arms))]
+        self._design_based = design_based(self._design)
+        targets = ["population", "conditional"] if self._design.groupings else ["population"]
+        self._effects = {f"Model, {target} ATE": results.ate(target) for target in targets}
+
+    def to_frame(self, prob: float = 0.95) -> pd.DataFrame:
+        """A row for each ``arm`` and ``statistic``.
+
+        Beside the ``observed`` value are the ``predicted`` median and the ``lower`` and ``upper``
+        ends over the replications. ``prob_above`` is the share of these that exceed the observed
+        value, ties counting half, and ``misfit`` says that it is within 0.01 of 0 or 1.
+        """
+        prob, count, frames = check_probability("prob", prob), len(_STATISTICS), []
+        for arm in self._arms:
+            observed, replicated = arm.observed[:count], arm.replicated[:, :count]
+            _, lower, upper = mean_and_interval(replicated, prob).T
+            above = (1 + np.sign(replicated - observed).mean(axis=0)) / 2
+            columns = {
+                "arm": [arm.label] * count,
+                "statistic": _STATISTICS,
+                "observed": observed,
+                "predicted": np.median(replicated, axis=0),
+                "lower": lower,
+                "upper": upper,
+                "prob_above": above,
+                "misfit": np.minimum(above, 1 - above) < EXTREME,
+            }
+            frames.append(pd.DataFrame(columns))
+        frame = pd.concat(frames)
+        # The mean says all that there is to say of a two-valued outcome.
+        frame = frame[frame["statistic"] == "mean"] if self._family.binary else frame
+        return frame.reset_index(drop=True)
+
+    def effects(self, prob: float = 0.95) -> pd.DataFrame:
+        """Each ``arm``'s average effect by each ``method``: the model, and the design-based one.
+
+        The columns are ``estimate``, ``se``, ``lower`` and ``upper``; for the model, the first
+        two are the posterior mean and SD.
+        """
+        names = {"mean": "estimate", "sd": "se"}
+        tables = {name: e.to_frame(prob).rename(columns=names) for name, e in self._effects.items()}
+        tables[self._design_based.method] = self._design_based.to_frame(prob)
+        return pd.DataFrame(
+            {"arm": arm, "method": method, **table.iloc[k]}
+            for k, arm in enumerate(self._design.arms[1:])
+            for method, table in tables.items()
+        )
+
+    def plot(self, *, prob: float = 0.95) -> Figure:
+        """Each arm's distribution and upper tail against the replications; below, the effects."""
+        effects, count, design = self._effect_table(prob), len(_STATISTICS), self._design
+        arms = {}
+        for arm in self._arms:
+            columns = slice(0, 1) if self._family.binary else slice(count, None)
+            shares = (arm.ranks + 0.5) / arm.size
+            title = f"{design.treatment} = {arm.label}"
+            arms[title] = shares, arm.observed[columns], arm.replicated[:, columns]
+        labels = mean_label(design), effect_label(design)
+        return plot_check(arms, effects, labels, self._family.binary, prob)
+
+    def _effect_table(self, prob: float) -> pd.DataFrame:
+        table = self.effects(prob)
+        if len(self._arms) > 2:
+            table["method"] = [
+                f"{arm}: {method}" for arm, method in table[["arm", "method"]].values
+            ]
+        return table.drop(columns="arm").set_index("method").rename_axis(None)
+
+    def _report(self) -> Report:
+        design, frame, tables, notes = self._design, self.to_frame(), {}, []
+        ends = {"lower": "2.5%", "upper": "97.5%"}
+        for arm, (_, rows) in zip(self._arms, frame.groupby(pd.factorize(frame["arm"])[0])):
+            rows = rows.set_index("statistic")
+            table = rows[["observed", "predicted", *ends]]
+            verdict = np.where(rows["prob_above"] > 0.5, "model too high", "model too low")
+            tables[f"{design.treatment} = {arm.label}"] = table.rename(columns=ends).assign(
+                **{"P(>observed)": rows["prob_above"], "": np.where(rows["misfit"], verdict, "")}
+            )
+        title = effect_label(design)
+        tables[title[0].upper() + title[1:]] = self._effect_table(0.95).rename(columns=ends)
+        if missed := [s for s in _STATISTICS if s in set(frame["statistic"][frame["misfit"]])]:
+            notes.append(
+                f"The model does not reproduce: {', '.join(missed)}. Quantile and unit effects "
+                "rest on the outcome's shape; for the average effect, compare the estimates above."
+            )
+        else:
+            notes.append("No statistic is far from what the model predicts.")
+        notes.append("The last estimate needs no model of the outcome, if arms were randomized.")
+        checked, observed = sum(arm.size for arm in self._arms), int(design.counts[0].sum())
+        sample = f", at random from {observed:,}" if checked < observed else ""
+        facts = {
+            "Family": self._family.name,
+            "Replications": f"{len(self._arms[0].replicated):,} of {checked:,} units{sample}",
+        }
+        return Report("Posterior predictive check", facts, tables, notes + self._design_based.notes)

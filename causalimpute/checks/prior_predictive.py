@@ -1,0 +1,126 @@
+"""What the priors alone say of the effect and the outcome."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from causalimpute.arrays import Array, Stream, blocks, generator
+from causalimpute.design.triangle import merge, sizes, sums
+from causalimpute.display.predictive import plot_prior_predictive
+from causalimpute.display.report import Report, Reported
+from causalimpute.effects.contrasts import Contrasts, Sets
+from causalimpute.effects.expected import expected_means
+from causalimpute.estimate import Estimate
+from causalimpute.exceptions import check_count, check_probability
+from causalimpute.inference.prior_draws import draw_prior
+from causalimpute.posterior import Posterior
+from causalimpute.spec import Spec
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_DRAWS_AT_ONCE = 32
+
+
+class PriorPredictive(Reported):
+    """What the priors imply, before any fit. Made by `Model.prior_predictive`.
+
+    Its summaries are quantiles: through a log link, a wide prior has no useful mean.
+
+    Attributes
+    ----------
+    ate
+        Prior draws of the conditional average effect, as an `Estimate`.
+    arm_means
+        Prior draws of the mean outcome under each arm.
+    outcome
+        Prior draws of one unit's outcome under each arm, the unit chosen anew in each draw.
+        None for a model of a Dask frame.
+
+    Examples
+    --------
+    >>> priors = {"treat": ci.Prior("Normal", mu=0, sigma=500)}
+    >>> implied = ci.Model("re78 ~ treat * age", nsw, priors=priors).prior_predictive(random_seed=1)
+    >>> round(implied.ate.sd, -2)
+    500.0
+    """
+
+    def __init__(self, spec: Spec, draws: int, seed: int) -> None:
+        prior = draw_prior(spec, check_count("draws", draws, least=100), seed)
+        self._design, self._family = spec.design, spec.family
+        # Heavy-tailed priors can overflow a link, which the report then says.
+        with np.errstate(all="ignore"):
+            means = expected_means(prior, Sets.of(spec.design, None, False), False, None)
+            contrasts = Contrasts(prior, "Prior", lambda sets: means)
+            self.ate = contrasts.difference("ATE", None, None)
+            self.arm_means = contrasts.arm_means(None)
+            self.outcome: Estimate | None = None
+            if spec.design.in_memory is not None:
+                arms, name = list(range(len(spec.design.arms))), spec.design.outcome
+                self.outcome = contrasts.by_arm(_outcomes(prior), {}, "outcome", arms, name, None)
+
+    def to_frame(self, prob: float = 0.95) -> pd.DataFrame:
+        """A row for each ``quantity`` and ``arm``: ``lower``, ``median`` and ``upper``."""
+        tail, rows = (1 - check_probability("prob", prob)) / 2, []
+        estimates = {"ATE": self.ate, "mean": self.arm_means, "outcome": self.outcome}
+        for quantity, estimate in estimates.items():
+            if estimate is None:
+                continue
+            draws = estimate._columns
+            levels = np.nanquantile(draws, [tail, 0.5, 1 - tail], axis=0, method="nearest")
+            arms = self._design.arms[-draws.shape[1] :]
+            rows += [(quantity, arm, *ends) for arm, ends in zip(arms, levels.T)]
+        return pd.DataFrame(rows, columns=["quantity", "arm", "lower", "median", "upper"])
+
+    def plot(self) -> Figure:
+        """The prior distributions of the effect and of the outcome, beside the observed outcome."""
+        arms, observed, outcome = self._design.arms, None, self.arm_means
+        if self.outcome is not None and not self._family.binary:
+            y, outcome = self._design.rows.y, self.outcome
+            observed = np.nanquantile(y, np.linspace(0, 1, 201), method="nearest")
+        return plot_prior_predictive(
+            dict(zip(arms[1:], self.ate._columns.T)),
+            dict(zip(arms, outcome._columns.T)),
+            observed,
+            (self.ate.axis_label, outcome.axis_label, self._design.treatment),
+        )
+
+    def _report(self) -> Report:
+        design, frame = self._design, self.to_frame()
+        names = {"ATE": "ATE of", "mean": "Mean under", "outcome": "A unit under"}
+        frame.index = [
+            f"{names[quantity]} {design.treatment} = {arm}"
+            for quantity, arm in zip(frame["quantity"], frame["arm"])
+        ]
+        table = frame.iloc[:, 2:].set_axis(["low", "median", "high"], axis=1)
+        factor = merge(design.factors[: len(design.arms)])
+        mean, sd = sums(factor)[-1] / sizes(factor), np.linalg.norm(factor[1:, -1]) / factor[0, 0]
+        facts = {
+            "Family": self._family.name,
+            "Draws": f"{len(self.ate.values):,}",
+            "Observed": f"{design.outcome} has mean {mean:,.4g} and SD {sd:,.4g}",
+        }
+        notes = ["From low to high is the central 95% of the prior."]
+        if (lost := np.mean(~np.isfinite(self.ate._columns).all(axis=1))) > 0:
+            notes.append(f"In {lost:.2%} of draws the mean overflows: the priors are far too wide.")
+        return Report("Prior predictive", facts, {"": table}, notes)
+
+
+def _outcomes(prior: Posterior) -> Array:
+    """(draws, arms). Predictions come for every pair of draw and unit, so take the diagonal."""
+    design, rng = prior.design, generator(prior.run.settings.seed, Stream.CHECKS)
+    outcomes = np.empty((prior.size, len(design.arms)))
+    units = design.rows.units.take(rng.integers(design.size, size=prior.size))
+    for k in range(len(design.arms)):
+        pieces = [prior.parameters(units.take(b), k, b) for b in blocks(prior.size, _DRAWS_AT_ONCE)]
+        p = {
+            name: np.concatenate(
+                [np.broadcast_to(piece[name], piece["eta"].shape).diagonal() for piece in pieces]
+            )[:, None]
+            for name in pieces[0]
+        }
+        outcomes[:, k] = prior.spec.family.from_score(rng.standard_normal((prior.size, 1)), p)[:, 0]
+    return outcomes
