@@ -146,7 +146,7 @@ def normal_parameters(prior: Prior) -> tuple[float, float]:
 def support(prior: Prior) -> tuple[float, float]:
     if _is_native(prior):
         return -math.inf if prior.name in ("Normal", "Flat", "Default") else 0.0, math.inf
-    lower, upper = _evaluate(prior, np.zeros(1))[1]
+    lower, upper = sorted(_evaluate(prior, np.zeros(1))[1])
     return float(lower), float(upper)
 
 

@@ -27,9 +27,8 @@ from causalimpute.storage import load_posterior, save_posterior
 from causalimpute.summary import describe_results, summarise
 
 if TYPE_CHECKING:
-    from concurrent.futures import Executor
-
     from collections.abc import Iterable
+    from concurrent.futures import Executor
     from os import PathLike
 
     import xarray as xr
@@ -133,6 +132,14 @@ class Results(Reported):
         arms = arm_index(self._design)
         draws = np.broadcast_to(draws, (len(draws), len(arms)))
         return Estimate(draws, self._posterior.chains, "sigma", {"arm": arms}, null=None)
+
+    def random_effects(self, grouping: str | None = None) -> Estimate:
+        """How far each group's coefficients lie from the common ones, on the link scale.
+
+        `grouping` is needed if there are several. For each group's treatment effect in the
+        outcome's units, use ``ate(by=grouping)``.
+        """
+        return prediction.random_effects(self._posterior, grouping)
 
     @cached_property
     def idata(self) -> xr.DataTree:

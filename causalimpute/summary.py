@@ -68,19 +68,19 @@ def _coefficient_note(spec: Spec) -> str:
 
 
 def describe_model(spec: Spec) -> Report:
-    rows: dict[str, str] = {}
+    rows: list[tuple[str, str]] = []
     for regression in spec.regressions:
-        rows |= zip(spec.coef_labels(regression), _coefficient_priors(regression.coefficients))
+        rows += zip(spec.coef_labels(regression), _coefficient_priors(regression.coefficients))
         for name, scalars in regression.scalars.items():
             for label, prior in zip(spec.labelled(regression, scalars.labels), scalars.priors):
                 cut = f", above {scalars.lower:g}" if support(prior)[0] < scalars.lower else ""
-                rows[label] = "LKJ(eta=2)" if name.endswith("_vine") else f"{prior}{cut}"
+                rows.append((label, "LKJ(eta=2)" if name.endswith("_vine") else f"{prior}{cut}"))
     notes = [_coefficient_note(spec)]
     if any(len(regression.coefficients.defaulted) for regression in spec.regressions):
         notes.append(
             "Default priors are scaled to the data and jointly normal; marginals are shown."
         )
-    table = pd.DataFrame({"prior": rows})
+    table = pd.DataFrame(rows, columns=["", "prior"]).set_index("")
     return Report("Potential-outcomes model", _facts(spec), {"Parameter": table}, notes)
 
 

@@ -98,3 +98,22 @@ def effect_curve(contrasts: Contrasts, covariate: str, at: Any, versus: Any) -> 
     return contrasts.by_arm(
         np.stack(curve, axis=-1), coords, "effect", others, effect_label(design)
     )
+
+
+def random_effects(posterior: Posterior, name: str | None) -> Estimate:
+    groupings = posterior.design.groupings
+    names = list(dict.fromkeys(grouping.name for grouping in groupings))
+    if not names:
+        raise CausalImputeError("The model has no multilevel term. Add one, as + (1 | school).")
+    name = names[0] if name is None and len(names) == 1 else name
+    if name not in names:
+        raise unknown("grouping", name, names)
+    draws, terms = [], []
+    for regression in posterior.spec.regressions:
+        for i, grouping in enumerate(groupings, 1):
+            if grouping.name == name:
+                draws.append(posterior.run.values[f"{regression.part.prefix}group{i}_effect"])
+                terms += posterior.spec.labelled(regression, grouping.terms)
+                levels = grouping.levels.rename(name)
+    coords = {"group": levels, "term": pd.Index(terms)}
+    return Estimate(np.concatenate(draws, axis=2), posterior.chains, "Random effects", coords)

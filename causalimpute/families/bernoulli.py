@@ -32,7 +32,9 @@ class Bernoulli(Likelihood):
         return pm.Bernoulli(name, logit_p=p["eta"], **kwargs)
 
     def log_kernel(self, y: Any, p: Parameters, xp: Any) -> Any:
-        return y * p["eta"] - xp.softplus(p["eta"])
+        # softplus, in a form whose value and gradient share one exp and need no slow log1p
+        size = abs(p["eta"])
+        return (y - 0.5) * p["eta"] - 0.5 * size - xp.log(0.5 + 0.5 * xp.exp(-size)) - np.log(2)
 
     def working(self, y: Array, p: Parameters) -> tuple[Array, Array]:
         chance = special.expit(p["eta"])

@@ -24,23 +24,18 @@ type Form = tuple[str, tuple[str, ...]]
 
 @dataclass(frozen=True)
 class Layout:
-    """All that compiled code depends on.
+    """All that compiled code depends on: not the numbers of rows, coefficients or groups.
 
-    The coordinates are the unbounded coefficients, the one-sided and then the two-sided bounded
-    parameters, and the group effects.
+    The coordinates are the one-sided and then the two-sided bounded parameters, the unbounded
+    coefficients, and the group effects.
     """
 
     likelihood: str
-    free: int
     one_sided: int
     two_sided: int
     places: tuple[tuple[str, tuple[int, ...]], ...]  # of each vector among the bounded parameters
     prior_blocks: tuple[tuple[Form, bool], ...]  # a prior's form, and whether it is on coefficients
-    groups: tuple[tuple[int, int], ...]  # levels and terms of each grouping
-
-    @property
-    def size(self) -> int:
-        return self.free + self.one_sided + self.two_sided + sum(j * t for j, t in self.groups)
+    groups: tuple[int, ...]  # the number of terms of each grouping
 
 
 def choose_coordinates(regression: Regression) -> tuple[Layout, dict[str, Array]]:
@@ -111,12 +106,11 @@ def choose_coordinates(regression: Regression) -> tuple[Layout, dict[str, Array]
     two_sided = sum(entry[2].two_sided for entry in entries)
     layout = Layout(
         regression.part.likelihood.name,
-        len(free),
         len(entries) - two_sided,
         two_sided,
         tuple(places),
         tuple(members),
-        tuple((len(g.levels), len(g.terms)) for g in regression.groupings),
+        tuple(len(g.terms) for g in regression.groupings),
     )
     return layout, data
 
@@ -156,25 +150,26 @@ def unpack(z: Any, layout: Layout, data: dict[str, Any], xp: Any) -> tuple[dict[
     That is the log Jacobian plus the prior of the group effects.
     """
     values: dict[str, Any] = {}
-    end = layout.free + layout.one_sided + layout.two_sided
+    end = layout.one_sided + layout.two_sided
     density = 0.0
-    if end > layout.free:
+    if end:
         edge, span, centre, spread = (data["bounded"][i] for i in range(4))
-        x = centre + spread * z[..., layout.free : end]
+        x = centre + spread * z[..., :end]
         share, density = xp.exp(x), x.sum(axis=-1)
         if layout.two_sided:
             inner = x[..., layout.one_sided :]
             share = xp.concatenate([xp.exp(x[..., : layout.one_sided]), xp.sigmoid(inner)], axis=-1)
             density -= 2 * xp.softplus(inner).sum(axis=-1)
         values["bounded"] = edge + span * share
-        values |= {name: values["bounded"][..., list(at)] for name, at in layout.places}
+        values |= {name: _pick(values["bounded"], at) for name, at in layout.places}
 
     roots = [
         group_cholesky(values[f"group{i}_sd"], values.get(f"group{i}_vine"), terms, xp)
-        for i, (_, terms) in enumerate(layout.groups, 1)
+        for i, terms in enumerate(layout.groups, 1)
     ]
-    white = z[..., : layout.free]
+    white = z[..., end:] if end else z
     if roots:
+        white, end = white[..., : data["steady"].shape[0]], end + data["steady"].shape[0]
         # Coefficients that compare groups are the less certain, the more the groups vary.
         precision = data["steady"]
         for c, sd in enumerate(row[-1][..., None] for root in roots for row in root):
@@ -190,11 +185,12 @@ def unpack(z: Any, layout: Layout, data: dict[str, Any], xp: Any) -> tuple[dict[
     # Each group effect is measured from its conditional mean in units of its conditional SD,
     # which removes the funnel whether the group has many rows or few.
     c = 0
-    for i, ((groups, _), root) in enumerate(zip(layout.groups, roots), 1):
+    for i, root in enumerate(roots, 1):
         effects: list[Any] = []
         standard: list[Any] = []
         for *earlier, sd in root:
             sd, information = sd[..., None], data[f"effect{c}_information"]
+            groups = information.shape[0]
             expected = sum(weight[..., None] * e for weight, e in zip(earlier, standard))
             own = data[f"effect{c}_own"] + values["step"] @ data[f"effect{c}_follow"]
             doubt = 1 / (1 + information * sd**2)
@@ -205,3 +201,9 @@ def unpack(z: Any, layout: Layout, data: dict[str, Any], xp: Any) -> tuple[dict[
             c, end = c + 1, end + groups
         values[f"group{i}_effect"] = effects
     return values, density
+
+
+def _pick(values: Any, at: tuple[int, ...]) -> Any:
+    """A slice where one will do: it compiles sooner than an index."""
+    run = slice(at[0], at[-1] + 1)
+    return values[..., run if at == tuple(range(run.start, run.stop)) else list(at)]

@@ -14,6 +14,7 @@ from causalimpute.parallel import progress, serial_blas, thread_count
 from causalimpute.priors import log_density_graph
 from causalimpute.spec import Regression
 
+_SERIAL_ROWS = 300
 _compiled: dict[Layout, Any] = {}
 _compile_lock = threading.Lock()
 _STATISTICS = {
@@ -38,19 +39,16 @@ def sample_nuts(
 ) -> tuple[dict[str, Array], dict[str, Array]]:
     """Draws of the parameters with the chains end to end, and the sampler's statistics."""
     layout, data = choose_coordinates(regression)
-    with _compile_lock:
-        if layout not in _compiled:
-            _compiled[layout] = _compile(layout, regression.part.likelihood, data)
-    compiled = _compiled[layout]
-    needed = {variable.name for variable in compiled.shared_var_keys}
-    compiled = compiled.with_data(**{name: data[name] for name in needed})
+    compiled = _bind(regression, layout, data)
+    # Below this size a gradient is over before another thread could take the interpreter's lock.
+    cores = min(thread_count(), chains) if len(data["y"]) > _SERIAL_ROWS else 1
 
     # The coordinates leave little to tune, except in multilevel models. Divergences mean that the
     # steps were too long for some corner, so unless the user chose, try again with shorter ones.
     tune = tune or (400 if layout.groups else 150)
     targets = [target_accept] if target_accept else [0.9 if layout.groups else 0.8, 0.95, 0.99]
     for attempt, target in enumerate(targets):
-        settings = {"tune": tune * (1 + attempt), "draws": draws, "chains": chains}
+        settings = {"tune": tune * (1 + attempt), "draws": draws, "chains": chains, "cores": cores}
         trace = _run(
             compiled, label, seed=int(rng.integers(2**32)), target_accept=target, **settings
         )
@@ -74,7 +72,6 @@ def _run(compiled: Any, label: str | None, **settings: Any) -> Any:
     with progress((settings["tune"] + settings["draws"]) * settings["chains"], label) as bar:
         sampler = nutpie.sample(
             compiled,
-            cores=min(thread_count(), settings["chains"]),
             blocking=False,
             save_warmup=False,
             progress_bar=False,
@@ -88,17 +85,56 @@ def _run(compiled: Any, label: str | None, **settings: Any) -> Any:
             raise
 
 
+def _bind(regression: Regression, layout: Layout, data: dict[str, Array]) -> Any:
+    """nutpie's model of this regression, around the code compiled for its layout."""
+    from nutpie.compiled_pyfunc import from_pyfunc
+
+    arrays = {name: np.array(array, order="C") for name, array in data.items()}
+    size, arguments = regression.size, tuple(arrays.values())
+    with _compile_lock:
+        if layout not in _compiled:
+            _compiled[layout] = _compile(layout, regression.part.likelihood, arrays)
+        function = _compiled[layout]
+        function(np.zeros(size), *arguments)  # numba compiles at the first call
+
+    def density_and_gradient(z: Array) -> tuple[float, Array]:
+        try:
+            density, gradient = function(z, *arguments)
+        except ZeroDivisionError:  # a scale underflowed, far along a diverging path
+            return -np.inf, np.zeros(size)
+        return float(density), gradient
+
+    return from_pyfunc(
+        size,
+        lambda: density_and_gradient,
+        lambda *_: lambda z: {"z": z},
+        [np.dtype(float)],
+        [(size,)],
+        ["z"],
+        make_initial_point_fn=lambda seed: np.random.default_rng(seed).uniform(-1, 1, size),
+    )
+
+
 def _compile(layout: Layout, likelihood: Likelihood, arrays: dict[str, Array]) -> Any:
-    import nutpie
-    import pymc as pm
+    """A function of the coordinates and the data, of any sizes, that PyTensor caches on disk.
+
+    nutpie's own compiler fixes the sizes, and starts anew in every process.
+    """
+    import pymc  # noqa: F401  (registers the rewrite that drops parameter checks)
     import pytensor
     import pytensor.tensor as pt
+    from pytensor.graph import rewrite_graph
 
-    data = {name: pytensor.shared(np.ascontiguousarray(a), name) for name, a in arrays.items()}
-    with pm.Model(model=None, check_bounds=False) as model:
-        z = pm.Flat("z", shape=layout.size)
-        pm.Potential("density", log_posterior(z, layout, likelihood, data, pt))
-    return nutpie.compile_pymc_model(model)
+    z = pt.dvector()
+    data = {name: pt.tensor(dtype=a.dtype, shape=(None,) * a.ndim) for name, a in arrays.items()}
+    density = rewrite_graph(
+        log_posterior(z, layout, likelihood, data, pt),
+        include=["canonicalize", "stabilize", "local_remove_check_parameter"],
+    )
+    outputs = [density, pt.grad(density, z)]
+    function = pytensor.function([z, *data.values()], outputs, "NUMBA", on_unused_input="ignore")
+    function.vm.jit_fn.targetoptions["nogil"] = True
+    return function.vm.jit_fn
 
 
 def log_posterior(

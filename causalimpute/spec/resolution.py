@@ -103,7 +103,7 @@ def lay_over(design: Design, current: Resolved, given: Any, nested: tuple[str, .
         keys = _Keys(design, scalars, nested)
         found = [(keys.find(key), key, priors.checked(given[key], repr(key))) for key in given]
         # The more particular key wins, whatever the order in the mapping.
-        for places, key, prior in sorted(found, key=lambda entry: -len(entry[0])):
+        for places, key, prior in sorted(found, key=lambda e: (-len(e[0]), e[1] != "slopes")):
             for name, i in places:
                 chosen[name][i] = _fitted(prior, key, scalars.get(name), i)
     else:

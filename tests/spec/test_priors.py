@@ -1,0 +1,124 @@
+import numpy as np
+import pymc as pm
+import pytest
+
+import causalimpute as ci
+from causalimpute import priors
+
+Prior = ci.Prior
+FORMULA = "re78 ~ treat * (age + C(married))"
+
+
+def in_force(model):
+    return model._report().tables["Parameter"]["prior"]
+
+
+def test_the_particular_key_wins_in_any_order(nsw):
+    given = {
+        "age:treat": Prior("Normal", sigma=1),
+        "C(married)": Prior("Laplace", mu=0, b=2),
+        "slopes": Prior("Normal", sigma=3),
+        "sigma[1]": Prior("HalfNormal", sigma=4),
+        "sigma": Prior("Normal", sigma=5),
+    }
+    shown = in_force(ci.Model(FORMULA, nsw, priors=given))
+    assert shown.equals(in_force(ci.Model(FORMULA, nsw, priors=dict(reversed(given.items())))))
+    assert list(shown)[2:] == [
+        "Normal(sigma=3)",
+        "Laplace(mu=0, b=2)",
+        "Normal(sigma=1)",
+        "Normal(sigma=3)",
+        "Normal(sigma=5), above 0",
+        "HalfNormal(sigma=4)",
+    ]
+    assert shown["treat"].endswith("default")
+
+
+def test_slopes_yield_to_a_term_of_the_same_size(nsw):
+    given = {"age": Prior("Normal", sigma=1), "slopes": Prior("Normal", sigma=3)}
+    assert in_force(ci.Model("re78 ~ treat + age", nsw, priors=given))["age"] == "Normal(sigma=1)"
+
+
+def test_defaults_scale_with_the_data(nsw):
+    by_arm = nsw.groupby("treat").re78
+    unit = np.sqrt(by_arm.var(ddof=0).mean() + by_arm.mean().var(ddof=0))
+    draws = pm.draw(
+        ci.Model("re78 ~ treat", nsw).pymc_model["beta"], 20_000, 1, mode="FAST_COMPILE"
+    )
+    arm_means = draws.cumsum(axis=1) - by_arm.mean().mean()
+    np.testing.assert_allclose(
+        arm_means.T @ arm_means / 20_000 / (2.5 * unit) ** 2, np.eye(2), atol=0.045
+    )
+
+
+def test_a_prior_on_the_treatment_is_one_on_the_average_effect(nsw):
+    res = ci.Model(FORMULA, nsw, priors={"treat": Prior("Normal", mu=0, sigma=100)}).fit(
+        random_seed=1
+    )
+    assert abs(res.ate("conditional").mean) < 60
+
+
+def test_a_column_named_like_our_keys(nsw):
+    data, prior = nsw.rename(columns={"age": "sigma"}), Prior("HalfNormal", sigma=7)
+    with pytest.raises(ci.CausalImputeError, match="<sigma>"):
+        ci.Model("re78 ~ treat + sigma", data, priors={"sigma": prior})
+    for key, row in [("`sigma`", "sigma"), ("<sigma>", "sigma[0]")]:
+        shown = in_force(ci.Model("re78 ~ treat + sigma", data, priors={key: prior}))
+        assert shown[row] == repr(prior)
+    pooled = ci.Model("re78 ~ treat + sigma", data, variance="pooled")
+    assert len(in_force(pooled)) == len(pooled.fit().summary().tables["Parameter"]) == 4
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"treatt": Prior("Normal")}, "Did you mean 'treat'.*'slopes'"),
+        ({"treat": Prior("Nromal")}, "Did you mean 'Normal'"),
+        ({"treat": Prior("Poisson", mu=1)}, "continuous"),
+        ({"treat": Prior("Normal", sd=1)}, "Valid: .*'sigma'"),
+        ({"treat": Prior("Normal", sigma=-1)}, "positive"),
+        ({"treat": Prior("Gamma", alpha=-1, beta=1)}, "Gamma"),
+        ({"treat": Prior("StudentT")}, "nu"),
+        ({"treat": Prior("Normal", sigma="1")}, "number"),
+        ({"treat": 500}, "must be a Prior"),
+        ({"sigma": Prior("Uniform", lower=-2, upper=-1)}, "no mass"),
+        ({"hurdle": {}}, "Unknown prior key"),
+        ("flatt", '"flat"'),
+    ],
+)
+def test_mistakes_are_explained(nsw, given, message):
+    with pytest.raises(ci.CausalImputeError, match=message):
+        ci.Model(FORMULA, nsw, priors=given)
+
+
+@pytest.mark.parametrize(
+    "prior",
+    [
+        Prior("Normal", mu=1, tau=4),
+        Prior("HalfNormal", sigma=3),
+        Prior("Exponential", lam=2),
+        Prior("Exponential"),
+    ],
+)
+def test_our_own_densities_are_pymcs(prior):
+    x = np.array([-1.0, 0.5, 4.0])
+    expected = pm.logp(getattr(pm, prior.name).dist(**prior.params), x).eval(mode="FAST_COMPILE")
+    np.testing.assert_allclose(
+        priors.log_density(priors.checked(prior, ""), x), expected, rtol=1e-6
+    )
+
+
+@pytest.mark.parametrize(
+    ("prior", "ends"),
+    [
+        (Prior("Beta", alpha=2, beta=3), (0, 1)),
+        (Prior("Cauchy", alpha=0, beta=1), (-np.inf, np.inf)),
+        (Prior("TruncatedNormal", mu=0, sigma=1, upper=2), (-np.inf, 2)),
+        (Prior("Pareto", alpha=2, m=3), (3, np.inf)),
+        (Prior("Triangular", lower=-1, c=0, upper=4), (-1, 4)),
+        (Prior("InverseGamma", alpha=1, beta=0.01), (0, np.inf)),
+        (Prior("HalfFlat"), (0, np.inf)),
+    ],
+)
+def test_supports(prior, ends):
+    assert priors.support(priors.checked(prior, "")) == ends
