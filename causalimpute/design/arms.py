@@ -127,7 +127,7 @@ def _partners(formula: Formula, name: str) -> int:
 def _one_arm(name: str, labels: list[Any]) -> CausalImputeError:
     return CausalImputeError(
         f"The treatment {name!r} has one arm only ({listing(labels)}) among the usable rows. "
-        "An effect needs control and treated units."
+        "An effect needs control and treated units. If a blank means control, fill it in."
     )
 
 

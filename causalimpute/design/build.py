@@ -18,19 +18,16 @@ from causalimpute.design.containers import Design, Grouping, Rows, Units
 from causalimpute.design.encoder import Encoder, Values
 from causalimpute.design.formula import Formula, parse_formula
 from causalimpute.design.frames import (
-    Gaps,
     as_frame,
     clean_columns,
-    count_gaps,
     describe_gaps,
-    empty_rows,
-    missing_rows,
     refuse_lost_arms,
     single_precision,
 )
 from causalimpute.design.identify import TOLERANCE, dependent_columns, rounding_noise, stacked
-from causalimpute.design.names import aligned, quoted
+from causalimpute.design.names import aligned
 from causalimpute.design.outcome import as_outcome, outcome_values, settle_event
+from causalimpute.design.screening import Screened, refuse_gaps, screen
 from causalimpute.design.triangle import merge, reduce_strata, sizes
 from causalimpute.exceptions import CausalImputeError, RedundantColumnWarning, listing, warn
 from causalimpute.parallel import serial_blas
@@ -49,17 +46,6 @@ class Options:
     binary: bool | None = None  # whether the family wants a two-valued outcome; None to decide
     context: Mapping[str, Any] = field(default_factory=dict)
     caller: str = "Model"  # what the user called, so that errors offer only what it takes
-
-
-@dataclass(frozen=True)
-class Screened:
-    """A frame's usable rows."""
-
-    data: pd.DataFrame  # as the user gave them
-    frame: pd.DataFrame  # the used columns, cleaned
-    observed: Array  # whether the outcome is there
-    gaps: Gaps
-    dropped: int
 
 
 @dataclass(frozen=True)
@@ -116,55 +102,6 @@ def find_treatment(formula: Formula, frame: pd.DataFrame, options: Options) -> s
             f"The treatment {treatment!r} cannot also be the outcome, a grouping or the exposure."
         )
     return treatment
-
-
-def screen(
-    formula: Formula, data: pd.DataFrame, frame: pd.DataFrame, treatment: str, missing: str
-) -> Screened:
-    """Set aside rows with missing values, before any transform can see them."""
-    if (empty := empty_rows(data, frame)).any():
-        data, frame = data[~empty], clean_columns(data[~empty], frame)
-    gaps = missing_rows(frame, formula.factors, [treatment, *formula.labels_and_exposure])
-    no_outcome = missing_rows(frame[list(formula.outcome.columns)], [formula.outcome], [])
-    if missing != "impute":
-        gaps = {name: gaps.get(name, False) | rows for name, rows in no_outcome.items()} | {
-            name: rows for name, rows in gaps.items() if name not in no_outcome
-        }
-    keep, observed = (
-        ~np.logical_or.reduce([np.zeros(len(frame), bool), *rows.values()])
-        for rows in (gaps, no_outcome)
-    )
-    arms = frame[treatment]
-    if arms.hasnans:  # a gap turns True into 1.0, but the arm keeps its name
-        named = clean_columns(data[arms.notna().to_numpy()], [treatment])[treatment]
-        arms = named.astype(object).set_axis(arms.dropna().index).reindex(arms.index)
-    counts = count_gaps(gaps, arms)
-    if gaps:
-        data, frame, observed = data[keep], clean_columns(data[keep], frame), observed[keep]
-    return Screened(data, frame, observed, counts, int((~keep).sum()))
-
-
-def refuse_gaps(
-    gaps: Gaps, treatment: str, missing: str, formula: Formula, caller: str = "Model"
-) -> None:
-    if not gaps or missing == "drop":
-        return
-    ways = ['leave those rows out with missing="drop"']
-    columns = dict.fromkeys(name for name, _ in gaps)
-    if missing == "impute":
-        drop = f"data.dropna(subset={list(columns)!r})"
-        ways = [f'missing="impute" fills outcomes only, so remove those rows with {drop}']
-    elif caller == "Model" and any(name in formula.outcome.columns for name in columns):
-        ways.append('keep units that lack only the outcome with missing="impute"')
-    if covariates := [n for n in columns if n in formula.variables and n != treatment]:
-        name = quoted(covariates[0])
-        ways.append(
-            f"fill a covariate in the formula, a number as I({name}.isna()) + I({name}.fillna(0)) "
-            f"and a label as C({name}.fillna('unknown'))"
-        )
-    raise CausalImputeError(
-        f"Missing values in {describe_gaps(gaps, treatment)}. Ways out: {'; or '.join(ways)}."
-    )
 
 
 def _known(screened: Screened) -> pd.DataFrame:

@@ -24,6 +24,8 @@ from causalimpute.design.labels import (
     refuse_text_numbers,
     without_categories,
 )
+from causalimpute.design.names import quoted
+from causalimpute.design.term_count import MAX_COLUMNS
 from causalimpute.exceptions import CausalImputeError
 
 # Past this a square overflows. Such values are codes for "missing", as Stata's 8.99e307 is.
@@ -83,12 +85,18 @@ class Coding:
                 f"{factor.text} is {column.dtype}, neither a number nor a label. Convert it to a "
                 f"number (of days, say), or write C({factor.text}) for one level a value."
             )
-        codes, coding.levels = find_levels(column)
+        distinct = pd.Series(column.unique()).dropna()
         if not declared:
             for name in sorted(factor.arithmetic) if is_text(column) else ():
                 refuse_text_numbers(name, frame[name])  # "20" * 2 is "2020"
-            levels = pd.Series(column.unique())
-            refuse_text_numbers(factor.text, levels, may_be_labels=factor.code is None)
+            refuse_text_numbers(factor.text, distinct, may_be_labels=factor.code is None)
+        if len(distinct) > MAX_COLUMNS:  # said now, as sorting a million IDs is slow
+            raise CausalImputeError(
+                f"{factor.text} has {len(distinct):,} levels, past the limit of {MAX_COLUMNS:,} "
+                "columns. Leave out an ID column, and write groups as "
+                f"(1 | {quoted(factor.columns[0]) if factor.columns else 'group'})."
+            )
+        codes, coding.levels = find_levels(column)
         check_labels(factor.text, coding.levels, factor.code is not None or not is_text(column))
         coding._refuse_undefined(column)
         return coding, codes

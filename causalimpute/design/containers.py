@@ -82,11 +82,8 @@ class Rows:
             column = self.column(by)
         else:
             by = aligned("by=", by, self.data.index)
-            if (
-                not pd.api.types.is_list_like(by)
-                or getattr(by, "ndim", 1) != 1
-                or len(by) != len(self.y)
-            ):
+            shape = (len(by),) if isinstance(by, list | tuple) else np.shape(by)
+            if shape != self.y.shape:
                 raise CausalImputeError(
                     f"by= is one column's name, or one label for each of the {len(self.y):,} units "
                     'in the model. For two columns, pass by=data["a"] + " " + data["b"].'

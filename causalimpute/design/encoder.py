@@ -34,7 +34,6 @@ from causalimpute.design.labels import (
     not_numbers,
     without_categories,
 )
-from causalimpute.design.names import quoted
 from causalimpute.design.term_count import MAX_COLUMNS
 from causalimpute.exceptions import CausalImputeError, listing
 
@@ -168,12 +167,11 @@ class Encoder:
         widths = {term: math.prod(self.codings[f.text].width for f in term) for term in terms}
         if sum(widths.values()) > MAX_COLUMNS:
             widest = max(widths, key=widths.__getitem__)
-            factor = max(widest, key=lambda f: self.codings[f.text].width)
+            name = ":".join(f.text for f in widest)
+            cause = f"; the term {name} makes {widths[widest]:,}" if widths[widest] > 1 else ""
             raise CausalImputeError(
                 f"The formula makes about {sum(widths.values()):,} columns, past the limit of "
-                f"{MAX_COLUMNS:,}; the term {':'.join(f.text for f in widest)} makes "
-                f"{widths[widest]:,}. Leave out an ID column, and write groups as "
-                f"(1 | {quoted(factor.columns[0]) if factor.columns else 'group'})."
+                f"{MAX_COLUMNS:,}{cause}. Use fewer terms, or write many levels as (1 | group)."
             )
 
     def _lay_out(self, terms: Sequence[Term], row: pd.DataFrame) -> Columns:

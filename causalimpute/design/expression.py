@@ -18,7 +18,7 @@ from formulaic.utils.stateful_transforms import stateful_eval
 
 from causalimpute.design.labels import has_numbers, is_numeric, is_text, not_numbers
 from causalimpute.design.names import find_column, unknown_column
-from causalimpute.design.operators import CONVERSIONS, ConvertOperands
+from causalimpute.design.operators import CONVERSIONS, ConvertOperands, local_names
 from causalimpute.exceptions import CausalImputeError, unknown
 
 # An expression fills its own gaps only if it says so: `age > 30` also hides a gap, as False.
@@ -136,10 +136,7 @@ class _Resolver(ast.NodeTransformer):
         self.scope = scope
         self.columns: list[str] = []
         self.context: dict[str, Any] = {}
-        nodes = list(ast.walk(tree))
-        self.local = {n.arg for n in nodes if isinstance(n, ast.arg)} | {
-            n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)
-        }
+        self.local = local_names(tree)
 
     def _use(self, column: str) -> ast.Name:
         if column not in self.columns:

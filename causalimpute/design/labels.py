@@ -84,9 +84,8 @@ def check_labels(name: str, levels: pd.Index, categorical: bool) -> None:
         return
     refuse_near_duplicates(name, levels[:50_000], ", or rename them if they really differ")
     if not categorical:
-        # These two are as often meant: fillna("missing"), and the opposite of "+".
-        meant = ("missing", "-") if "+" in levels else ("missing",)
-        refuse_spelled_gaps(name, [v for v in levels[:50_000] if fold(v) not in meant])
+        # This one is what fillna("missing") leaves, on purpose.
+        refuse_spelled_gaps(name, [v for v in levels[:50_000] if fold(v) != "missing"])
 
 
 def refuse_text_numbers(name: str, column: pd.Series, may_be_labels: bool = False) -> None:
@@ -143,7 +142,9 @@ def refuse_near_duplicates(name: str, levels: Iterable[object], way_out: str = "
 
 
 def refuse_spelled_gaps(name: str, levels: Iterable[object]) -> None:
-    if gaps := [level for level in levels if fold(level) in _SPELLINGS_OF_MISSING]:
+    levels = list(levels)
+    spellings = _SPELLINGS_OF_MISSING - ({"-"} if "+" in levels else set())
+    if gaps := [level for level in levels if fold(level) in spellings]:
         raise CausalImputeError(
             f"{name!r} has the label {listing(gaps)}, which looks like a missing value. "
             "Replace it with NaN if it is one, and rename it if not."

@@ -102,7 +102,7 @@ def test_text_numbers_are_refused_inside_a_term(term):
         (pd.date_range("2020", periods=90), "neither a number nor a label"),
         (pd.date_range("2020", periods=90).strftime("%d/%m/%Y"), "holds dates"),
         (pd.date_range("2020", periods=90).date, "holds dates"),
-        (put(B, "educ", pd.Timestamp("2020-03-01").date()).educ, "x mixes.*'date', 'int'"),
+        ([*pd.date_range("2020", periods=2).date, 1] * 30, "x mixes.*'date', 'int'"),
         ([[1, 2]] * 90, "holds lists"),
         ([f"id{i}" for i in range(90)], "looks like an ID"),
         (put(B, "site", "n/a").site, "looks like a missing value"),

@@ -116,6 +116,14 @@ def test_the_users_functions_and_variables_outlive_their_scope():
     np.testing.assert_allclose(found.predict(by_hand.head()), expected.predict().head())
 
 
+def test_a_lambda_in_the_formula_sees_the_users_names():
+    power = 2  # noqa: F841
+    model = ci.Model("y ~ t * I(age.map(lambda a: np.log(a) ** power))", B)
+    assert least_squares(model._spec.design) == pytest.approx(
+        effect("y ~ t * I(np.log(age)**2)", B)
+    )
+
+
 def test_a_column_comes_before_a_variable_of_its_name():
     age = D.age[::-1].to_numpy()  # noqa: F841
     assert least_squares(ci.Model("y ~ t * age", D)._spec.design) == pytest.approx(3.95)

@@ -121,6 +121,11 @@ def test_a_basis_too_large_for_memory_is_refused():
     refused("limit of 1,000,000,000 values", "y ~ t + C(a)", data)
 
 
+def test_too_many_plain_columns_are_refused():
+    wide = pd.DataFrame(np.ones((len(D), 2100))).add_prefix("x").join(D)
+    refused("2,104 columns, past the limit of 2,000", "y ~ t + .", wide, treatment="t")
+
+
 def test_too_many_terms_are_refused_before_they_are_expanded():
     names = [f"x{i}" for i in range(30)]
     data = B.assign(**dict.fromkeys(names, B.days))

@@ -62,6 +62,7 @@ def test_subgroups_follow_the_units_in_any_form(res, by):
         ("sight", "Did you mean 'site'"),
         (["site", "school"], "one label for each of the 90 units"),
         (B[["site"]], "one label for each"),
+        (set(range(90)), "one label for each"),
         (B.site[:30], "index does not match"),
         (pd.concat([B.site, B.site]), "index does not match"),
         (put(B, "site", "North ").site, "differ only in case"),

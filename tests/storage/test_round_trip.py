@@ -168,6 +168,14 @@ def test_a_dask_model_saves_its_reduction_alone(path):
             needs_rows()
 
 
+def test_a_loaded_result_can_be_checked(path):
+    res = fit("y ~ t * age", B)
+    res.save(path)
+    loaded = ci.load(path)
+    for question in (ci.Results.check, ci.Results.power_sensitivity, ci.Results.rho_sensitivity):
+        pd.testing.assert_frame_equal(question(loaded).to_frame(), question(res).to_frame())
+
+
 def test_a_loaded_result_pickles_and_refits(path):
     res = fit("y ~ t * C(site)", B)
     res.save(path)

@@ -1,0 +1,81 @@
+"""Which rows are usable, and what to say of those that are not."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from causalimpute.arrays import Array
+from causalimpute.design.formula import Formula
+from causalimpute.design.frames import (
+    Gaps,
+    clean_columns,
+    count_gaps,
+    describe_gaps,
+    empty_rows,
+    missing_rows,
+)
+from causalimpute.design.names import quoted
+from causalimpute.exceptions import CausalImputeError
+
+
+@dataclass(frozen=True)
+class Screened:
+    """A frame's usable rows."""
+
+    data: pd.DataFrame  # as the user gave them
+    frame: pd.DataFrame  # the used columns, cleaned
+    observed: Array  # whether the outcome is there
+    gaps: Gaps
+    dropped: int
+
+
+def screen(
+    formula: Formula, data: pd.DataFrame, frame: pd.DataFrame, treatment: str, missing: str
+) -> Screened:
+    """Set aside rows with missing values, before any transform can see them."""
+    if (empty := empty_rows(data, frame)).any():
+        data, frame = data[~empty], clean_columns(data[~empty], frame)
+    gaps = missing_rows(frame, formula.factors, [treatment, *formula.labels_and_exposure])
+    no_outcome = missing_rows(frame[list(formula.outcome.columns)], [formula.outcome], [])
+    if missing != "impute":
+        gaps = {name: gaps.get(name, False) | rows for name, rows in no_outcome.items()} | {
+            name: rows for name, rows in gaps.items() if name not in no_outcome
+        }
+    keep, observed = (
+        ~np.logical_or.reduce([np.zeros(len(frame), bool), *rows.values()])
+        for rows in (gaps, no_outcome)
+    )
+    arms = frame[treatment]
+    if arms.hasnans:  # a gap turns True into 1.0, but the arm keeps its name
+        named = clean_columns(data[arms.notna().to_numpy()], [treatment])[treatment]
+        arms = named.astype(object).set_axis(arms.dropna().index).reindex(arms.index)
+    counts = count_gaps(gaps, arms)
+    if gaps:
+        data, frame, observed = data[keep], clean_columns(data[keep], frame), observed[keep]
+    return Screened(data, frame, observed, counts, int((~keep).sum()))
+
+
+def refuse_gaps(
+    gaps: Gaps, treatment: str, missing: str, formula: Formula, caller: str = "Model"
+) -> None:
+    if not gaps or missing == "drop":
+        return
+    ways = ['leave those rows out with missing="drop"']
+    columns = dict.fromkeys(name for name, _ in gaps)
+    if missing == "impute":
+        drop = f"data.dropna(subset={list(columns)!r})"
+        ways = [f'missing="impute" fills outcomes only, so remove those rows with {drop}']
+    elif caller == "Model" and any(name in formula.outcome.columns for name in columns):
+        ways.append('keep units that lack only the outcome with missing="impute"')
+    if covariates := [n for n in columns if n in formula.variables and n != treatment]:
+        name = quoted(covariates[0])
+        ways.append(
+            f"fill a covariate in the formula, a number as I({name}.isna()) + I({name}.fillna(0)) "
+            f"and a label as C({name}.fillna('unknown'))"
+        )
+    raise CausalImputeError(
+        f"Missing values in {describe_gaps(gaps, treatment)}. Ways out: {'; or '.join(ways)}."
+    )
