@@ -32,12 +32,23 @@ def one_panel(ax: Axes | None, height: float = 3.8) -> Axes:
 
 
 def legend(
-    ax: Axes, handles: Iterable[Any], labels: Iterable[object], title: str = "", columns: int = 1
+    ax: Axes,
+    handles: Iterable[Any],
+    labels: Iterable[object],
+    title: str = "",
+    columns: int = 1,
+    beside: bool = False,
 ) -> None:
     # Matplotlib hides a label that starts with an underscore, unless it is set afterwards.
     texts = [literal(label) for label in labels]
+    place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if beside else {}
     box = ax.legend(
-        list(handles), ["-"] * len(texts), title=literal(title), frameon=False, ncols=columns
+        list(handles),
+        ["-"] * len(texts),
+        title=literal(title),
+        frameon=False,
+        ncols=columns,
+        **place,
     )
     for entry, text in zip(box.get_texts(), texts):
         entry.set_text(text)

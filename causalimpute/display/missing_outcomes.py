@@ -15,6 +15,8 @@ from causalimpute.display.estimates import row_labels
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_MOST_BARS = 15
+
 
 def plot_missing_outcomes(
     table: Array,
@@ -26,13 +28,18 @@ def plot_missing_outcomes(
     ax: Axes | None,
 ) -> Axes:
     """`table` is (arms, draws, units); `own_arm` is -1 where no outcome was observed."""
-    ax = one_panel(ax, height=1.8 + 0.42 * len(units))
+    ax = one_panel(ax, height=1.4 + 0.42 * len(units))
     low, high = np.quantile(table, [0.003, 0.99], axis=1)
     low, high = low.min(), high.max()
     # Histograms, not smooth curves, so that zeros and whole numbers show as the spikes they are.
     edges = np.linspace(low, high + 1e-9 * max(abs(high), high - low, 1e-300), 61)
     if (table == np.rint(table)).all():
+        low, high = np.floor(low), np.ceil(high)
         edges = np.arange(low - 0.5, high + 1 + (high - low) // 60, 1 + (high - low) // 60)
+        if high - low <= _MOST_BARS:  # an empty bin between the values keeps their bars apart
+            values = np.arange(low, high + 1)
+            edges = np.add.outer(values, [-0.2, 0.2]).ravel()
+            ax.set_xticks(values)
     handles: dict[str, object] = {}
     for unit, base in enumerate(np.arange(len(units))[::-1]):
         for arm, name in enumerate(arms):
@@ -44,11 +51,18 @@ def plot_missing_outcomes(
                 counts = np.histogram(draws, edges)[0]
                 tops = base + 0.85 * counts / np.maximum(counts.max(), 1)
                 handles[f"{name}, imputed"] = ax.stairs(
-                    tops, edges, baseline=base, fill=True, color=f"C{arm}", alpha=0.5
+                    tops,
+                    edges,
+                    baseline=base,
+                    fill=True,
+                    fc=(f"C{arm}", 0.35),
+                    ec=f"C{arm}",
+                    lw=0.8,
                 )
     ax.set_yticks(np.arange(len(units))[::-1], [literal(text) for text in row_labels(units)])
     ax.set(title=literal(title), xlabel=literal(outcome), ylabel="unit")
-    ax.set_ylim(-0.4, len(units) + 0.55 * len(arms))
-    names = sorted(handles)
-    legend(ax, [handles[name] for name in names], names, columns=2)
+    ax.set_ylim(-0.4, len(units))
+    order = [f"{name}, {kind}" for kind in ("imputed", "observed") for name in arms]
+    names = [name for name in order if name in handles]
+    legend(ax, [handles[name] for name in names], names, beside=True)
     return ax
