@@ -1,0 +1,22 @@
+"""The manual's examples run. A `{code-block} python` fence is shown and not run."""
+
+import re
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import pytest
+
+ROOT = Path(__file__).parents[1]
+EXAMPLE = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_examples_run_from_top_to_bottom(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text, names = page.read_text(encoding="utf-8"), {"__name__": "__main__"}
+    for example in EXAMPLE.finditer(text):
+        # Blank lines in front make a traceback point into the page.
+        source = "\n" * text.count("\n", 0, example.start(1)) + example[1]
+        exec(compile(source, str(page), "exec"), names)
+        plt.close("all")
