@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import math
 import secrets
 from typing import Any
 
@@ -39,6 +40,26 @@ def as_seed(random_seed: Seed) -> int:
 def generator(seed: int, *key: int) -> np.random.Generator:
     """The stream named by `key`: the same whatever else was drawn, on whichever thread."""
     return np.random.Generator(np.random.SFC64(np.random.SeedSequence(seed, spawn_key=key)))
+
+
+def quick_normals(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+    """Standard normals by Box-Muller in single precision, which NumPy vectorises.
+
+    They take half the time of the generator's own, and have seven digits and reach 6.7 SDs.
+    """
+    size = math.prod(shape)
+    bits = rng.bit_generator.random_raw((size + 1) // 2).view(np.uint32)
+    radius, angle = bits.astype(np.float32).reshape(2, -1)
+    radius += 0.5
+    radius *= 2.0**-32
+    np.log(radius, out=radius)
+    radius *= -2
+    np.sqrt(radius, out=radius)
+    angle *= 2 * math.pi * 2.0**-32
+    normals = np.empty((2, len(angle)))
+    np.multiply(radius, np.cos(angle), out=normals[0])
+    np.multiply(radius, np.sin(angle, out=angle), out=normals[1])
+    return normals.ravel()[:size].reshape(shape)
 
 
 def blocks(total: int, size: int) -> list[slice]:

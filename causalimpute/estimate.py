@@ -43,6 +43,7 @@ class Estimate(Reported):
     coords: Mapping[str, pd.Index] = field(default_factory=dict)
     axis_label: str = ""  # what the values measure
     null: float | None = 0.0  # the value that means no effect
+    note: str = ""
 
     @property
     def draws(self) -> xr.DataArray:
@@ -122,7 +123,8 @@ class Estimate(Reported):
 
     def _report(self) -> Report:
         title = f"{self.name}: {self.axis_label}" if self.axis_label else self.name
-        return Report(title, tables={"": self._table()})
+        table = self._table() if self.coords else self._table().set_axis([""])
+        return Report(title, tables={"": table}, notes=[self.note] if self.note else [])
 
 
 def labelled_draws(values: Array, chains: int, coords: Mapping[str, pd.Index]) -> xr.DataArray:

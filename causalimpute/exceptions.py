@@ -8,6 +8,8 @@ import os
 import warnings
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+
 
 class CausalImputeError(ValueError):
     """Base of every refusal. The message names the cause and the way out."""
@@ -41,7 +43,7 @@ def unknown(kind: str, name: object, valid: Iterable[object]) -> CausalImputeErr
     """The error for a name that is not among `valid`, with the nearest one that is."""
     valid = list(valid)
     folded = {str(v).strip().casefold(): v for v in valid}
-    nearest = difflib.get_close_matches(str(name).strip().casefold(), folded, n=1, cutoff=0.5)
+    nearest = difflib.get_close_matches(str(name).strip().casefold(), folded, n=1, cutoff=0.6)
     hint = f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
     return CausalImputeError(f"Unknown {kind} {name!r}.{hint} Valid: {listing(valid, 40)}.")
 
@@ -49,6 +51,12 @@ def unknown(kind: str, name: object, valid: Iterable[object]) -> CausalImputeErr
 def check_choice(name: str, value: object, choices: Sequence[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise unknown(name, value, choices)
+
+
+def check_flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise CausalImputeError(f"{name} is True or False, not {value!r}.")
+    return bool(value)
 
 
 def check_count(name: str, value: object, least: int = 1) -> int:

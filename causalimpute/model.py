@@ -13,7 +13,7 @@ from causalimpute.checks.prior_predictive import PriorPredictive
 from causalimpute.design import Options, build_design
 from causalimpute.design.partitioned import build_partitioned, is_dask, refuse_family
 from causalimpute.display.report import Report, Reported
-from causalimpute.exceptions import ConvergenceWarning, check_choice, warn
+from causalimpute.exceptions import ConvergenceWarning, check_choice, check_flag, warn
 from causalimpute.families import default_family, family_named
 from causalimpute.inference.approximation import refuse_improper
 from causalimpute.inference.convergence import problems
@@ -84,10 +84,11 @@ class Model(Reported):
     ) -> None:
         check_choice("variance", variance, ["separate", "pooled"])
         check_choice("missing", missing, ["raise", "drop", "impute"])
+        center = check_flag("center", center)
         chosen = None if family is None else family_named(family)
         binary = None if chosen is None else chosen.binary
         options = Options(
-            treatment, control, missing, bool(center), event, exposure, binary, capture_context(1)
+            treatment, control, missing, center, event, exposure, binary, capture_context(1)
         )
         if is_dask(data) and chosen is not None and not chosen.linear:
             raise refuse_family(chosen.name)

@@ -53,7 +53,8 @@ def thread_count() -> int:
 
 def progress(total: int, label: str | None) -> tqdm:
     """A bar that stays hidden for short work, and always when `label` is None."""
-    return tqdm(total=total, desc=label, delay=_PATIENCE, disable=label is None, leave=False)
+    hidden = {"disable": True} if label is None else {}  # unset, tqdm obeys TQDM_DISABLE
+    return tqdm(total=total, desc=label, delay=_PATIENCE, leave=False, **hidden)
 
 
 def map_threads[T, R](work: Callable[[T], R], items: Sequence[T], label: str | None) -> list[R]:

@@ -13,10 +13,10 @@ from causalimpute.arrays import Array, Seed, as_seed
 from causalimpute.checks.predictive import Check
 from causalimpute.display.report import Report, Reported
 from causalimpute.effects import prediction
-from causalimpute.effects.contrasts import Contrasts, Sets, arm_index, attrition_shift
-from causalimpute.effects.expected import expected_means
+from causalimpute.effects.averages import AverageEffects
+from causalimpute.effects.contrasts import arm_index
 from causalimpute.estimate import Estimate
-from causalimpute.exceptions import CausalImputeError, check_choice, check_count, check_probability
+from causalimpute.exceptions import CausalImputeError, check_count, check_flag, check_probability
 from causalimpute.imputation import Imputation, impute
 from causalimpute.imputation.totals import Totals
 from causalimpute.inference.datatree import to_datatree
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-class Results(Reported):
+class Results(AverageEffects, Reported):
     """A fitted model. Made by `Model.fit`, `Model.results_from` or `load`.
 
     The average effects take these arguments:
@@ -61,9 +61,8 @@ class Results(Reported):
     """
 
     def __init__(self, posterior: Posterior) -> None:
-        self._posterior, self._design = posterior, posterior.design
+        super().__init__(posterior)
         self._totals = Totals(posterior, posterior.run.settings.seed)
-        self._means: dict[tuple[bool, bool], Array] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Results, (Posterior(self._posterior.spec, self._posterior.run),)
@@ -173,67 +172,6 @@ class Results(Reported):
     def thin(self, draws: int) -> Results:
         """Results with only `draws` from each chain, which makes work on many units quicker."""
         return Results(self._posterior.thin(check_count("draws", draws)))
-
-    # Average effects
-
-    def ate(
-        self, target: str = "population", *, by: Any = None, versus: Any = None, shift: Any = None
-    ) -> Estimate:
-        """The average treatment effect, in the outcome's units."""
-        return self._contrasts(target, shift).difference("ATE", by, versus)
-
-    def att(
-        self, target: str = "population", *, by: Any = None, versus: Any = None, shift: Any = None
-    ) -> Estimate:
-        """The average effect on the treated, each arm on its own units."""
-        return self._contrasts(target, shift).difference("ATT", by, versus)
-
-    def atc(
-        self, target: str = "population", *, by: Any = None, versus: Any = None, shift: Any = None
-    ) -> Estimate:
-        """The average effect on the controls."""
-        return self._contrasts(target, shift).difference("ATC", by, versus)
-
-    def ratio(
-        self, target: str = "population", *, by: Any = None, versus: Any = None, shift: Any = None
-    ) -> Estimate:
-        """The mean under treatment over that under control, such as a risk ratio."""
-        return self._contrasts(target, shift).ratio(by, versus, lift=False)
-
-    def lift(
-        self, target: str = "population", *, by: Any = None, versus: Any = None, shift: Any = None
-    ) -> Estimate:
-        """The relative lift, ``ratio - 1``."""
-        return self._contrasts(target, shift).ratio(by, versus, lift=True)
-
-    def arm_means(
-        self, target: str = "population", *, by: Any = None, shift: Any = None
-    ) -> Estimate:
-        """The mean outcome under each arm."""
-        return self._contrasts(target, shift).arm_means(by)
-
-    def contrast(
-        self, arm: Any, versus: Any, target: str = "population", *, by: Any = None
-    ) -> Estimate:
-        """The average effect of `arm` against any other."""
-        return self._contrasts(target, None).contrast(arm, versus, by)
-
-    def prob_best(self, target: str = "population", *, higher_is_better: bool = True) -> pd.Series:
-        """The probability that each arm has the best mean outcome."""
-        return self._contrasts(target, None).prob_best(higher_is_better)
-
-    def _contrasts(self, target: str, shift: Any) -> Contrasts:
-        check_choice("target", target, ["population", "conditional"])
-        population, amounts = target == "population", attrition_shift(self._design, shift)
-
-        def means(sets: Sets) -> Array:
-            if sets.by is not None or amounts is not None:
-                return expected_means(self._posterior, sets, population, amounts)
-            if (key := (population, sets.by_arm)) not in self._means:
-                self._means[key] = expected_means(self._posterior, sets, population, None)
-            return self._means[key].copy()
-
-        return Contrasts(self._posterior, target.capitalize(), means)
 
     # Units
 
@@ -394,6 +332,5 @@ def load(path: str | PathLike[str], *, trust_formula: bool = False) -> Results:
     >>> ci.load(path).impute(0.5).ate().mean == res.impute(0.5).ate().mean
     True
     """
-    if not isinstance(trust_formula, bool | np.bool_):
-        raise CausalImputeError(f"trust_formula is True or False, not {trust_formula!r}.")
-    return Results(load_posterior(path, capture_context(1) if trust_formula else None))
+    context = capture_context(1) if check_flag("trust_formula", trust_formula) else None
+    return Results(load_posterior(path, context))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,8 +23,13 @@ if TYPE_CHECKING:
     from causalimpute.results import Results
 
 # Imputed values (draws x units x missing arms) that a summary may draw, for each rho.
-_MOST_IMPUTED = {True: 40_000_000, False: 10_000_000}  # by whether the family is Gaussian
+_MOST_IMPUTED = {True: 40_000_000, False: 6_000_000}  # by whether the family is Gaussian
+_MOST_PREDICTED = 200_000_000
+_LEAST_DRAWS = 400
 _MOST_PARAMETERS = 80
+_LEVELS = (0.25, 0.5, 0.75)
+
+type _Tables = dict[str, pd.DataFrame]
 
 
 def _facts(spec: Spec) -> dict[str, str]:
@@ -31,7 +37,8 @@ def _facts(spec: Spec) -> dict[str, str]:
     observed, missing = design.counts
     event = f" (event: {design.outcome_levels[1]})" if design.outcome_levels else ""
     arms = [f"{arm}: {size:,}" for arm, size in zip(design.arms, observed + missing)]
-    arms[0] = arms[0].replace(f"{design.arms[0]}:", f"{design.arms[0]} (control):", 1)
+    if design.arms[0] != "control":
+        arms[0] = arms[0].replace(f"{design.arms[0]}:", f"{design.arms[0]} (control):", 1)
     scaled = any("sigma" in regression.scalars for regression in spec.regressions)
     facts = {
         "Formula": design.formula,
@@ -58,7 +65,7 @@ def _facts(spec: Spec) -> dict[str, str]:
 def _coefficient_note(spec: Spec) -> str:
     design = spec.design
     scales = dict.fromkeys(r.part.scale for r in spec.regressions if r.part.scale != "outcome")
-    scale = f" Coefficients are on the {' and '.join(scales)} scale." if scales else ""
+    scale = f" All this is on the {' and '.join(scales)} scale." if scales else ""
     if design.centered:
         return (
             f"Centred: Intercept is the mean under control and {design.treatment} the average "
@@ -107,27 +114,8 @@ def summarise(results: Results, posterior: Posterior, rho: Any) -> Report:
     facts = describe_results(posterior).facts
     notes = [_coefficient_note(spec)]
 
-    averages = {"Population ATE": results.ate(), "Conditional ATE": results.ate("conditional")}
-    title = effect_label(design)
-    tables = {title[0].upper() + title[1:]: _rows(averages)}
-    imputations = [results.impute(value) for value in ([0, 1] if rho is None else [rho])]
-    work = posterior.size * design.size * (len(design.arms) - 1)
-    small = design.in_memory is not None and work <= _MOST_IMPUTED[spec.family.linear]
-    if small or spec.family.linear:
-        finite: dict[str, Estimate] = {}
-        for imputation in imputations:
-            finite[f"ATE, {imputation.assumption}"] = imputation.ate()
-        if small and not spec.family.binary:
-            quantiles = [imputation.qte([0.25, 0.5, 0.75]) for imputation in imputations]
-            for q in (0.25, 0.5, 0.75):
-                for imputation, estimate in zip(imputations, quantiles):
-                    finite[f"QTE {q:.2f}, {imputation.assumption}"] = estimate.sel(q=q)
-        tables["Finite sample"] = _rows(finite)
-        notes.append("Finite-sample rows depend on rho, which the data cannot tell.")
-    if not small and design.in_memory is not None:
-        left_out = "QTEs are" if spec.family.linear else "Finite-sample effects are"
-        calls = "qte([0.25, 0.5, 0.75])" if spec.family.linear else "ate() and .qte(q)"
-        notes.append(f"{left_out} left out at this size. For them, call impute(rho).{calls}.")
+    tables = _average_effects(results, posterior, notes)
+    tables |= _finite_sample(results, posterior, [0, 1] if rho is None else [rho], notes)
 
     draws = posterior.parameter_draws
     if draws.shape[1] > _MOST_PARAMETERS:
@@ -142,6 +130,63 @@ def summarise(results: Results, posterior: Posterior, rho: Any) -> Report:
     )
     notes += [note for note in (extrapolation_note(design), *problems(posterior)) if note]
     return Report("Bayesian imputation of potential outcomes", facts, tables, notes)
+
+
+def _within_budget(
+    results: Results, posterior: Posterior, draws: int, what: str, call: str, notes: list[str]
+) -> Results | None:
+    """The results with no more than `draws`, or None if that is too few. A note says which."""
+    if draws >= posterior.size:
+        return results
+    if draws < _LEAST_DRAWS:
+        notes.append(f"{what} are left out at this size. For them, call {call}.")
+        return None
+    each = max(draws // posterior.chains, 1)
+    notes.append(f"{what} use {each * posterior.chains:,} draws here; {call} uses all.")
+    return results.thin(each)
+
+
+def _average_effects(results: Results, posterior: Posterior, notes: list[str]) -> _Tables:
+    """Through a nonlinear link they cost a prediction for every draw of every distinct unit."""
+    design, family, draws = posterior.design, posterior.spec.family, posterior.size
+    if not family.additive:
+        per_draw = len(design.rows.units.distinct()[0]) * len(design.arms) * len(family.parts)
+        draws = _MOST_PREDICTED // (per_draw * (4 if design.groupings else 1))
+    used = _within_budget(results, posterior, draws, "Average effects", "ate()", notes)
+    if used is None:
+        return {}
+    averages = {"Population ATE": used.ate(), "Conditional ATE": used.ate("conditional")}
+    title = effect_label(design)
+    return {title[0].upper() + title[1:]: _rows(averages)}
+
+
+def _finite_sample(
+    results: Results, posterior: Posterior, rhos: list[Any], notes: list[str]
+) -> _Tables:
+    """A Gaussian ATE costs nothing per row. All else imputes every unit in every draw."""
+    design, family = posterior.design, posterior.spec.family
+    imputations = [results.impute(rho) for rho in rhos]
+    draws = _MOST_IMPUTED[family.linear] // (design.size * (len(design.arms) - 1))
+    quantiles = not family.binary and design.in_memory is not None
+    if not family.linear:
+        used = _within_budget(
+            results, posterior, draws, "Finite-sample effects", "impute(rho).ate()", notes
+        )
+        if used is None:
+            return {}
+        imputations = [used.impute(rho) for rho in rhos]
+    elif quantiles and draws < posterior.size:
+        quantiles = False
+        notes.append(
+            "QTEs are left out at this size. For them, call impute(rho).qte([0.25, 0.5, 0.75])."
+        )
+    rows = {f"ATE, {imputation.assumption}": imputation.ate() for imputation in imputations}
+    if quantiles:
+        estimates = [imputation.qte(_LEVELS) for imputation in imputations]
+        for q, (imputation, estimate) in itertools.product(_LEVELS, zip(imputations, estimates)):
+            rows[f"QTE {q:.2f}, {imputation.assumption}"] = estimate.sel(q=q)
+    notes.append("Finite-sample rows depend on rho, which the data cannot tell.")
+    return {"Finite sample": _rows(rows)}
 
 
 def _rows(estimates: dict[str, Estimate]) -> pd.DataFrame:

@@ -12,7 +12,7 @@ from causalimpute.design.coding import Coding
 from causalimpute.design.containers import Design, Units
 from causalimpute.design.encoder import Encoder
 from causalimpute.design.frames import as_frame, clean_columns, missing_rows
-from causalimpute.exceptions import CausalImputeError
+from causalimpute.exceptions import CausalImputeError, listing
 
 _PROBE_ROWS = 200
 
@@ -35,7 +35,15 @@ def encode_new(design: Design, data: Any) -> tuple[Units, pd.Index]:
         raise CausalImputeError("The data have no rows.")
     covariates = [n for f in formula.factors for n in f.columns if n != design.treatment]
     plain = [n for n in formula.labels_and_exposure if n in data or n == formula.exposure]
-    frame = encoder.arms.assign(clean_columns(data, dict.fromkeys(covariates + plain)), 0)
+    needed = dict.fromkeys(covariates + plain)
+    try:
+        frame = encoder.arms.assign(clean_columns(data, needed), 0)
+    except CausalImputeError as error:
+        if set(needed) <= set(data):
+            raise
+        raise CausalImputeError(
+            f"New data need the columns {listing(needed, 40)}. {error}"
+        ) from None
     if gaps := missing_rows(frame, formula.factors, plain):
         counts = ", ".join(f"{name}: {rows.sum():,}" for name, rows in gaps.items())
         raise CausalImputeError(f"Missing values in {counts}. Fill them in or remove those rows.")

@@ -21,14 +21,14 @@ def plot_power(frame: pd.DataFrame, threshold: float, ax: Axes | None) -> Axes:
     ax = one_panel(ax, 1.7 + 0.26 * len(shown))
     rows = np.arange(len(shown))
     handles = [
-        ax.plot(shown["prior"], rows, "D", color="C3", markersize=5, clip_on=False)[0],
-        ax.plot(shown["likelihood"], rows, "o", color="C0", markersize=5, clip_on=False)[0],
+        ax.plot(shown["prior"], rows, "D", color="C3", markersize=5)[0],
+        ax.plot(shown["likelihood"], rows, "o", color="C0", markersize=5)[0],
         ax.axvline(threshold, color="0.4", linestyle="--", linewidth=1),
     ]
     ax.axhline((shown["kind"] == "estimand").sum() - 0.5, color="0.3", linewidth=0.8)
     ax.set_yticks(rows, [literal(name) for name in shown["quantity"]])
     ax.grid(axis="y", color="0.88", linewidth=0.5)
-    ax.set(xlabel="Sensitivity to power scaling", ylim=(len(shown) - 0.5, -0.5), xlim=(0, None))
+    ax.set(xlabel="Sensitivity to power scaling", ylim=(len(shown) - 0.5, -0.5))
     if len(shown) < len(frame):
         ax.set_title(f"{len(shown)} of {len(frame):,} quantities", loc="left")
     legend(ax, handles, ["Prior", "Likelihood", "Threshold"])

@@ -154,12 +154,26 @@ class Contrasts:
         if len(arms) > 1:
             coords = {"arm": arm_index(self.design)[arms], **coords}
         values = values if len(arms) > 1 else values[:, 0]
-        name = f"{self.kind} {name}{self.suffix}"
-        return Estimate(values, self.posterior.chains, name, coords, label, null)
+        base = [arm for k, arm in enumerate(self.design.arms) if k and k not in arms]
+        name = f"{self.kind} {name}{f' against {base[0]}' if base else ''}{self.suffix}"
+        note = _subgroup_note(self.design, coords["group"].name) if "group" in coords else ""
+        return Estimate(values, self.posterior.chains, name, coords, label, null, note)
 
     @staticmethod
     def _by_subgroup(values: Array, sets: Sets) -> tuple[Array, dict[str, pd.Index]]:
         return (values[..., 0], {}) if sets.labels is None else (values, {"group": sets.labels})
+
+
+def _subgroup_note(design: Design, by: Any) -> str:
+    """Subgroups by a column that the effect cannot vary with would seem to show it constant."""
+    crossed = [term for term in design.terms if design.treatment in term]
+    crossed += [g.name for g in design.groupings if any(design.treatment in t for t in g.terms)]
+    if by is None or any(str(by) in term for term in crossed):
+        return ""
+    return (
+        f"The formula does not cross {design.treatment} with {by}, so the model assumes rather "
+        "than estimates how these subgroups differ. Add the interaction to learn that."
+    )
 
 
 def arm_index(design: Design) -> pd.Index:

@@ -31,9 +31,14 @@ FAMILIES: dict[str, Family] = {
         StudentT(),
     )
 }
+_OTHER_NAMES = {"normal": "gaussian", "t": "student_t"} | dict.fromkeys(
+    ["binomial", "binary", "logit", "logistic"], "bernoulli"
+)
 
 
 def family_named(name: str) -> Family:
+    if (usual := _OTHER_NAMES.get(str(name).casefold())) is not None:
+        raise CausalImputeError(f"Unknown family {name!r}. Did you mean {usual!r}?")
     check_choice("family", name, list(FAMILIES))
     return FAMILIES[name]
 

@@ -15,7 +15,8 @@ from causalimpute.effects.contrasts import arm_index, effect_label, unit_frame
 from causalimpute.estimate import labelled_draws
 from causalimpute.exceptions import CausalImputeError, check_count, check_probability, listing
 from causalimpute.imputation.partitioned import lazy_frame
-from causalimpute.imputation.tables import Rules, Tables
+from causalimpute.imputation.tables import Tables
+from causalimpute.imputation.tiles import Rules
 from causalimpute.imputation.totals import Totals
 from causalimpute.posterior import Posterior
 
@@ -45,17 +46,17 @@ class CompletedTable:
 
     @property
     def potential_outcomes(self) -> xr.DataArray:
-        """Every unit's outcome under every arm: (chain, draw, arm, unit)."""
+        """Every unit's outcome under every arm, as (chain, draw, arm, unit)."""
         return self._whole
 
     @property
     def y0(self) -> xr.DataArray:
-        """Outcomes under control: (chain, draw, unit)."""
+        """Outcomes under control, as (chain, draw, unit)."""
         return self._whole.isel(arm=0, drop=True).rename("y0")
 
     @property
     def y1(self) -> xr.DataArray:
-        """Outcomes under treatment: (chain, draw, unit), with ``arm`` if there are several."""
+        """Outcomes under treatment, as (chain, draw, unit), with ``arm`` if there are several."""
         treated = 1 if len(self._design.arms) == 2 else slice(1, None)
         return self._whole.isel(arm=treated, drop=True).rename("y1")
 

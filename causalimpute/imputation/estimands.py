@@ -15,12 +15,12 @@ from causalimpute.design.triangle import members_of
 from causalimpute.display.report import Report, Reported
 from causalimpute.effects.contrasts import Contrasts, Sets, attrition_shift, effect_label
 from causalimpute.estimate import Estimate
-from causalimpute.exceptions import CausalImputeError, check_number
+from causalimpute.exceptions import CausalImputeError, check_flag, check_number
 from causalimpute.imputation.completed import CompletedTable
 from causalimpute.imputation.copula import build_copula
 from causalimpute.imputation.partitioned import partitioned_sums
 from causalimpute.imputation.quantiles import row_quantiles
-from causalimpute.imputation.tables import Rules
+from causalimpute.imputation.tiles import Rules
 from causalimpute.imputation.totals import Totals
 from causalimpute.inference.datatree import to_datatree
 
@@ -33,7 +33,7 @@ def impute(totals: Totals, rho: Any, noise: bool, shift: Any) -> Imputation:
     """`totals` holds the posterior and the seed, and is shared by imputations at every rho."""
     posterior, design = totals.posterior, totals.posterior.design
     copula = build_copula(rho, design.arms, posterior.size, totals.seed)
-    rules = Rules(copula, bool(noise), attrition_shift(design, shift), totals.seed)
+    rules = Rules(copula, check_flag("noise", noise), attrition_shift(design, shift), totals.seed)
     return Imputation(posterior, rules, totals if posterior.spec.family.linear else None)
 
 
@@ -57,8 +57,8 @@ class Imputation(CompletedTable, Reported):
 
     @property
     def assumption(self) -> str:
-        """The rho in force, in words."""
-        return self._rules.copula.label
+        """The rho in force, in words, and whether the noise was left out."""
+        return self._rules.copula.label + ("" if self._rules.noise else ", no imputation noise")
 
     @property
     def _contrasts(self) -> Contrasts:

@@ -18,7 +18,8 @@ from causalimpute.design.partitioned import Partitions, graph
 from causalimpute.design.partitioned.partitions import changed_error, subgroup_codes
 from causalimpute.design.partitioned.reduction import Reducer
 from causalimpute.effects.contrasts import Sets
-from causalimpute.imputation.tables import Rules, Tables
+from causalimpute.imputation.tables import Tables
+from causalimpute.imputation.tiles import Rules
 from causalimpute.imputation.totals import Totals, split_total
 from causalimpute.posterior import Posterior
 

@@ -14,14 +14,13 @@ from scipy.special import softmax
 
 from causalimpute import priors
 from causalimpute.arrays import Array
-from causalimpute.design.triangle import merge, triangle
-from causalimpute.inference.conditional import Conditional, Scale
+from causalimpute.inference.conditional import Conditional, SingleLevel
 from causalimpute.inference.profile import Profile
+from causalimpute.inference.two_level import TwoLevel
 from causalimpute.parallel import map_threads, serial_blas
 from causalimpute.spec import Regression
 
-MAX_GROUPS = 600
-_MAX_VALUES = 50_000_000
+_MAX_GROUP_VALUES = 100_000  # groups x scales x coefficients: the cost of one draw
 _MAX_THINNING = 30
 _WARM_UP = 20
 _REPEATS = 0.02  # the share of kept draws that may equal the one before
@@ -36,8 +35,9 @@ def obstacle(regression: Regression) -> str | None:
     effects = [len(g.levels) for g in regression.groupings for _ in g.terms]
     if len(effects) > 1:
         return "more than one coefficient varies by group"
-    if sum(effects) > MAX_GROUPS or sum(effects) * len(regression.cells.y) > _MAX_VALUES:
-        return f"it has {effects[0]:,} groups, too many to integrate out quickly"
+    scales = len(regression.scalars["sigma"].priors)
+    if sum(effects) * scales * regression.maps.shape[2] > _MAX_GROUP_VALUES:
+        return f"with {effects[0]:,} groups it is too large to integrate quickly"
     return None
 
 
@@ -46,50 +46,21 @@ def sample_direct(
     regression: Regression, draws: int, chains: int, rng: np.random.Generator, label: str | None
 ) -> tuple[dict[str, Array], dict[str, Array]]:
     """Draws of the parameters with the chains end to end, and the sampler's statistics."""
-    scales, known = _scales(regression)
-    proposal, thinning = _tune(_find_modes(scales, known), rng)
+    model = TwoLevel(regression) if regression.groupings else SingleLevel.of(regression)
+    proposal, thinning = _tune(_find_modes(model), rng)
 
-    def chain(stream: np.random.Generator) -> tuple[Array, Array, Array]:
+    def chain(stream: np.random.Generator) -> dict[str, Array]:
         log_scales, u, weight = proposal.draw(_WARM_UP + draws * thinning, stream)
         kept = _metropolis(weight, stream)[_WARM_UP + thinning - 1 :: thinning]
-        moved = np.diff(kept, prepend=-1) > 0
-        return np.exp(log_scales[kept]), proposal.conditional.coefficients(u[kept]), moved
+        values = proposal.conditional.values(u[kept], log_scales[kept], stream)
+        return values | {"moved": np.diff(kept, prepend=-1) > 0}
 
     streams = rng.spawn(chains)
-    quick = proposal.conditional.size * thinning < 100 and not proposal.conditional.dense
+    quick = model.size * thinning < 100 and not proposal.conditional.dense
     runs = [chain(s) for s in streams] if quick else map_threads(chain, streams, label)
-    sd, coefficients, moved = (np.concatenate(arrays) for arrays in zip(*runs))
-    coefs, sigmas = regression.maps.shape[2], len(regression.scalars["sigma"].priors)
-    values = {"beta": coefficients[:, :coefs], "sigma": sd[:, :sigmas]}
-    if regression.groupings:
-        values |= {"group1_sd": sd[:, sigmas:], "group1_effect": coefficients[:, coefs:, None]}
+    values = {name: np.concatenate([run[name] for run in runs]) for name in runs[0]}
+    moved = values.pop("moved")
     return values, {"diverging": np.zeros(len(moved), bool), "acceptance_rate": moved * 1.0}
-
-
-def _scales(regression: Regression) -> tuple[list[Scale], Array]:
-    """The rows of each scale, and those of the normal priors. Group effects are coefficients."""
-    cells, sigma = regression.cells, regression.scalars["sigma"]
-    columns, known = [regression.matrix()], regression.coefficients.normal_rows
-    for grouping, codes in zip(regression.groupings, cells.units.groups):
-        columns.append(np.eye(len(grouping.levels))[codes] * regression.matrix(grouping))
-        known = np.insert(known, [-1] * len(grouping.levels), 0.0, axis=1)
-    rows = np.column_stack([*columns, cells.y])
-    scales = []
-    for i, prior in enumerate(sigma.priors):
-        arms = np.arange(len(regression.counts)) if len(sigma.priors) == 1 else np.array([i])
-        own, count = rows[np.isin(cells.arm, arms)], int(regression.counts[arms].sum())
-        own = triangle(own) if len(own) > own.shape[1] else own
-        best = float(np.sum(regression.factors[arms, -1, -1] ** 2))
-        total = float(np.sum(merge(regression.factors[arms])[1:, -1] ** 2))
-        start = np.sqrt((best if best > 1e-22 * total else total) / count)
-        floor = own[-1, -1] ** 2 * (len(own) == own.shape[1]) if regression.groupings else best
-        scales.append(Scale(own, count, prior, sigma.bounds(i), start, floor))
-    for grouping in regression.groupings:
-        sd, groups = regression.scalars["group1_sd"], len(grouping.levels)
-        own = np.eye(rows.shape[1])[-1 - groups : -1]
-        start = 0.3 * sd.defaults[0].params["scale"]
-        scales.append(Scale(own, groups, sd.priors[0], sd.bounds(0), start, None))
-    return scales, known
 
 
 def _slice(conditional: Conditional, through: Array, k: int) -> Profile:
@@ -120,17 +91,17 @@ class _Mode:
         return self.slices[-1].top + sum(profile.log_mass for profile in self.slices)
 
 
-def _climb(scales: list[Scale], known: Array, start: Array) -> _Mode:
+def _climb(model: Conditional, start: Array) -> _Mode:
     """Coordinate ascent. The diagonal marginal is a lower bound that is tight at its reference."""
-    for k, scale in enumerate(scales):
+    for k, scale in enumerate(model.scales):
         if not scale.bounds[0] < np.exp(start[k]) < scale.bounds[1]:
             lower, upper = scale.bounds
             start[k] = np.log(lower + min(upper - lower, max(lower, upper * (lower == 0))) / 2)
     point = start
     for _ in range(50):
-        conditional, slices = Conditional(scales, known, point), []
+        conditional, slices = model.near(point), []
         point = point.copy()
-        for k in range(len(scales)):
+        for k in range(len(point)):
             slices.append(_slice(conditional, point, k))
             point[k] = slices[-1].mode
         if sum(profile.gain for profile in slices) < 0.5:
@@ -138,24 +109,18 @@ def _climb(scales: list[Scale], known: Array, start: Array) -> _Mode:
     return _Mode(conditional, point, slices)
 
 
-def _find_modes(scales: list[Scale], known: Array) -> list[_Mode]:
+def _find_modes(model: Conditional) -> list[_Mode]:
     """The modes that matter, best first.
 
     There can be several when priors or arms disagree, since any arm may take the blame with a
     large scale. That needs a misfit comparable to an arm's own residuals, so is rarely searched.
     """
-    start = np.log([scale.start for scale in scales])
-    modes = [_climb(scales, known, start.copy())]
-    conditional, arms = modes[0].conditional, [s for s in scales if s.least_squares is not None]
-    squares = conditional.squares(np.zeros((1, conditional.size)))[0]
-    floors = np.array([s.least_squares for s in arms]) * np.exp(
-        -2 * conditional.reference[: len(arms)]
-    )
-    misfit = squares[: len(arms)].sum() - floors.sum() + squares[-1]
-    if misfit > 0.2 * floors.min():
-        single = np.eye(len(scales))
+    start = np.log([scale.start for scale in model.scales])
+    modes = [_climb(model, start.copy())]
+    if modes[0].conditional.in_conflict(modes[0].point):
+        single = np.eye(len(start))
         for blamed in np.unique(np.vstack([single, 1 - single, single.sum(axis=0)]), axis=0)[1:]:
-            mode = _climb(scales, known, start + 14 * blamed)
+            mode = _climb(model, start + 14 * blamed)
             # A mode is new if it lies far down some slice of each known one.
             if all(_depth(known_mode.slices, mode.point) > 3 for known_mode in modes):
                 modes.append(mode)
@@ -198,11 +163,7 @@ def _tune(modes: list[_Mode], rng: np.random.Generator) -> tuple[_Proposal, int]
     conditional = modes[0].conditional
     shares = softmax([mode.log_mass for mode in modes])
     proposal = _Proposal(conditional, [mode.slices for mode in modes], shares)
-    log_scales = proposal.draw(400, rng)[0]
-    noise = rng.standard_normal((len(log_scales), conditional.size))
-    error = conditional.propose(log_scales, noise)[1] - conditional.propose(log_scales)[1]
-    # Factoring for every draw costs the cube of the size, so large models tolerate more error.
-    if len(modes) > 1 or error.var() > min((conditional.size / 100) ** 3, 0.5):
+    if not conditional.dense and (len(modes) > 1 or _too_rough(proposal, rng)):
         conditional.dense = True
         proposal.components = [_slices(conditional, mode.point) for mode in modes]
     for attempt in range(4):
@@ -219,6 +180,14 @@ def _tune(modes: list[_Mode], rng: np.random.Generator) -> tuple[_Proposal, int]
             shares = softmax(densities + np.log(shares)[:, None], axis=0) @ weight + 0.003
         proposal.shares = shares / shares.sum()
     return proposal, thinning
+
+
+def _too_rough(proposal: _Proposal, rng: np.random.Generator) -> bool:
+    """Whether to factor for every draw. Its cost is cubic, so large models resist longer."""
+    conditional, log_scales = proposal.conditional, proposal.draw(400, rng)[0]
+    noise = rng.standard_normal((len(log_scales), conditional.size))
+    error = conditional.propose(log_scales, noise)[1] - conditional.propose(log_scales)[1]
+    return bool(error.var() > min((conditional.size / 100) ** 3, 0.5))
 
 
 def _slices(conditional: Conditional, through: Array) -> list[Profile]:

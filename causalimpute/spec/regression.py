@@ -180,8 +180,8 @@ def _check_residuals(design: Design, part: Part, factors: Array, pooled: bool) -
         constant = np.linalg.norm(factor[1:, -1]) <= noise
         cause = "is constant" if constant else "is fitted exactly (no residual degrees of freedom)"
         where = "" if pooled else f" in the arm {design.treatment}={design.arms[arms[0]]!r}"
-        pool = "" if pooled else 'variance="pooled", '
+        pool = 'variance="pooled", ' if not pooled and factors[:, 1:, -1].any() else ""
         raise CausalImputeError(
-            f"The outcome{part.among} {cause}{where}, with {sizes(factor):,} rows, so its scale "
+            f"The outcome{part.among} {cause}{where} (n = {sizes(factor):,}), so its scale "
             f'cannot be learnt. Use {pool}fewer terms, or another family such as "bernoulli".'
         )

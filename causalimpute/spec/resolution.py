@@ -140,6 +140,7 @@ class _Keys:
     """Every key of `priors`, and the parameters that it sets."""
 
     def __init__(self, design: Design, scalars: Mapping[str, Scalars], nested: tuple[str, ...]):
+        self.nested = nested
         self.named: dict[str, _Places] = {}
         for j, (term, role) in enumerate(zip(design.terms, design.roles)):
             for name in {term, design.treatment if role == "treatment" else term}:
@@ -168,6 +169,11 @@ class _Keys:
         spelled = {_spelling(name): places for name, places in (self.reserved | self.named).items()}
         if text in self.named or _spelling(text) in spelled:
             return self.named.get(text) or spelled[_spelling(text)]
+        part, _, inner = text.removesuffix("]").partition("[")
+        if inner and part in self.nested:
+            raise CausalImputeError(
+                f"Write the prior key {key!r} as {{{part!r}: {{{inner!r}: ...}}}}."
+            )
         raise unknown("prior key", key, [*self.named, *self.reserved])
 
 

@@ -93,3 +93,22 @@ def test_users_text_stays_text(nsw):
 )
 def test_numbers_show_the_digits_that_their_sd_supports(value, unit, shown):
     assert format_number(value, unit) == shown
+
+
+def test_estimates_say_what_they_leave_out(res):
+    assert "no imputation noise" in repr(res.impute(0, noise=False).ate())
+    assert "against 1" in repr(res.ate(versus=1))
+    assert "does not cross treat with married" in repr(res.ate(by="married"))
+    assert "does not cross" not in repr(res.ate(by="educ"))
+
+
+@pytest.mark.parametrize(
+    ("rows", "shown", "note"),
+    [(2000, "QTE 0.50", "use 3,000 draws"), (300_000, "sigma[0]", "Average effects are left out")],
+)
+def test_summaries_of_other_families_keep_to_a_budget(rows, shown, note):
+    data = ci.simulate(rows, covariates=1, random_seed=0)
+    model = ci.Model("np.exp(y) ~ treat * x1", data, family="lognormal")
+    summary = str(model.fit(random_seed=1).summary())
+    assert shown in summary
+    assert note in summary

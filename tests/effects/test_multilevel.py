@@ -47,6 +47,26 @@ def test_both_samplers_agree_without_divergences(groups, size, sd):
     assert not nuts.sample_stats["diverging"].any()
     for name in ("beta", "sigma", "group1_sd"):
         assert_same_posterior(direct.posterior[name], nuts.posterior[name])
+    assert_same_posterior(*(tree.posterior["group1_effect"][:, :, :4] for tree in (direct, nuts)))
+
+
+def test_both_samplers_agree_on_a_varying_slope_within_blocks():
+    model = ci.Model("y ~ treat + (0 + x | school)", schools(10, 7, 0.0))
+    direct, nuts = (model.fit(2000, sampler=s, random_seed=1).idata for s in ("direct", "nuts"))
+    for name in ("beta", "sigma", "group1_sd", "group1_effect"):
+        assert_same_posterior(direct.posterior[name], nuts.posterior[name])
+
+
+@pytest.mark.parametrize("variance", ["separate", "pooled"])
+def test_pairs_give_the_paired_t_interval(variance):
+    """With separate scales, pairs tell little but the sum of the two variances: a narrow ridge."""
+    data = schools(100, 2, 3.0)
+    differences = np.diff(data.y.values.reshape(-1, 2))[:, 0]
+    res = ci.Model("y ~ treat + (1 | school)", data, variance=variance).fit(random_seed=1)
+    effect, error = res.ate(), differences.std(ddof=1) / 10
+    assert res.sampler == "direct"
+    assert abs(effect.mean - differences.mean()) < 0.1 * error
+    assert effect.sd == pytest.approx(error, rel=0.06)
 
 
 def test_cluster_randomized_intervals_cover():

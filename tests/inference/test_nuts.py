@@ -19,7 +19,7 @@ def two_arms(events, sizes):
     ids=["separation", "rare", "rare and separated"],
 )
 def test_extreme_binary_data_match_quadrature(events, sizes):
-    """The first is the malaria vaccine trial of OpenIntro Statistics: every control was infected."""
+    """The first is the malaria trial of OpenIntro Statistics: every control was infected."""
     res = ci.Model("y ~ treat", two_arms(events, sizes)).fit(4000, random_seed=1)
     centre = special.logit((np.array(events) + 0.5) / (np.array(sizes) + 1)).mean()
     eta = centre + np.linspace(-15, 15, 6001)
