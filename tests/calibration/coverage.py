@@ -1,0 +1,56 @@
+"""How often the 95% intervals of a model with default priors hold the truth."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+import causalimpute as ci
+from tests.calibration.populations import Binary, Clustered, Continuous
+from tests.calibration.replication import fit, streams
+
+LEVELS = [0.1, 0.5, 0.9]
+TABLE_DRAWS = 200  # of each chain, for the estimands that need whole tables
+
+
+@dataclass(frozen=True)
+class Scenario:
+    name: str  # of the data, which it seeds: scenarios of one name analyse the same experiments
+    population: Continuous | Binary | Clustered
+    formula: str
+    replications: int = 1000  # in the full study
+    assumed_rho: float | None = None  # by default the true one
+    averages_only: bool = False  # quantiles and units need whole tables, which cost far more
+
+
+def simulate_coverage(scenario, replications):
+    """Hits, a row for each experiment, and the number of fits that warned.
+
+    The hit of the unit effects is the share of the experiment's units that are covered.
+    """
+    rows, warned = zip(*(_replicate(scenario, rng) for rng in streams(scenario.name, replications)))
+    return pd.DataFrame(rows, dtype=float), sum(warned)
+
+
+def _replicate(scenario, rng):
+    population = scenario.population
+    data = population.draw(rng)
+    res, warned = fit(ci.Model(scenario.formula, data), rng)
+    rho = population.rho if scenario.assumed_rho is None else scenario.assumed_rho
+    effects = data.y1 - data.y0
+    hits = {
+        "Population ATE": _holds(*res.ate().interval(), population.ate),
+        "Finite-sample ATE": _holds(*res.impute(rho).ate().interval(), effects.mean()),
+    }
+    if not scenario.averages_only:
+        imp = res.thin(TABLE_DRAWS).impute(rho)
+        truth = np.quantile(data.y1, LEVELS) - np.quantile(data.y0, LEVELS)
+        hits |= {f"QTE {q}": hit for q, hit in _holds(*imp.qte(LEVELS).interval(), truth).items()}
+        units = imp.to_frame()
+        hits["Unit effects"] = _holds(units.effect_lower, units.effect_upper, effects).mean()
+    return hits, warned
+
+
+def _holds(lower, upper, truth):
+    # A binary outcome's finite-sample ATE can equal an end of its interval, up to rounding.
+    return (lower - 1e-12 <= truth) & (truth <= upper + 1e-12)

@@ -1,0 +1,79 @@
+"""The full calibration study, as the Markdown tables of docs/calibration.md."""
+
+import argparse
+import time
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from tests.calibration import generative, scenarios
+from tests.calibration.coverage import simulate_coverage
+from tests.calibration.ranks import simulate_ranks, uniformity
+
+TARGET = 93, 97
+
+
+def rank_rows(models, replications):
+    for name, model in models.items():
+        ranks, warned = simulate_ranks(name, model, replications)
+        adjusted = uniformity(ranks)
+        yield {
+            "Model": name,
+            "Replications": f"{replications:,}",
+            "Quantities": ranks.shape[1],
+            "Least uniform": adjusted.idxmin(),
+            "Adjusted p": f"{min(adjusted.min(), 1):.2g}",
+            "In central 95%": f"{100 * np.mean(np.abs(ranks - 0.5) < 0.475):.1f}",
+            "Warned": warned,
+        }
+
+
+def coverage_rows(chosen):
+    for scenario in chosen:
+        hits, warned = simulate_coverage(scenario, scenario.replications)
+        yield {
+            "Data": scenario.name,
+            "Formula": f"`{scenario.formula}`",
+            "Experiments": f"{len(hits):,}",
+            **hits.mean().map(_percent),
+            "Warned": warned,
+        }
+
+
+SECTIONS = {
+    "direct": partial(rank_rows, generative.DIRECT, 1000),
+    "nuts": partial(rank_rows, generative.NUTS, 100),
+    "gaussian": partial(coverage_rows, scenarios.GAUSSIAN),
+    "varying": partial(coverage_rows, scenarios.VARYING),
+    "clusters": partial(coverage_rows, scenarios.CLUSTERED + scenarios.VARYING_CLUSTERS),
+    "cluster-slopes": partial(coverage_rows, scenarios.CLUSTER_SLOPES),
+    "rho": partial(coverage_rows, scenarios.WRONG_RHO),
+    "misspecified": partial(coverage_rows, scenarios.MISSPECIFIED),
+    "binary": partial(coverage_rows, scenarios.BINARY),
+}
+
+
+def markdown(rows):
+    table = pd.DataFrame(rows).astype(str)
+    lines = [table.columns, ["---"] * table.shape[1], *table.to_numpy()]
+    # A formula's bar would end its cell.
+    return "\n".join(f"| {' | '.join(c.replace('|', r'\|') for c in line)} |" for line in lines)
+
+
+def _percent(share):
+    percent = round(100 * share, 1)
+    return f"{percent}" if TARGET[0] <= percent <= TARGET[1] else f"**{percent}**"
+
+
+def main(arguments=None):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="*", choices=list(SECTIONS), help="all by default")
+    for name in parser.parse_args(arguments).sections or SECTIONS:
+        start = time.process_time()
+        table = markdown(SECTIONS[name]())
+        print(f"## {name} ({time.process_time() - start:.0f} CPU s)\n\n{table}\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()
