@@ -62,14 +62,19 @@ class Sets:
         pieces = self.known_factors.reshape(self.shape[0], -1, self.shape[1], width, width)
         return np.stack([merge(pieces[g, :, a]) for g, a in np.ndindex(self.shape)])
 
-    def sizes(self) -> Array:
+    def strata(self) -> Array:
+        """Units by (subgroup, outcome observed or missing, arm)."""
+        arms = len(self.design.arms)
         if self.by is None:  # known already, which matters to a sweep over rho
-            return self.design.counts.reshape(-1, self.shape[1]).sum(axis=0)
-        if self.known_factors is None:
-            return np.bincount(self.codes(), minlength=self.count)
-        return (
-            sizes(self.known_factors).reshape(self.shape[0], -1, self.shape[1]).sum(axis=1).ravel()
-        )
+            return self.design.counts[None]
+        if self.known_factors is not None:
+            return sizes(self.known_factors).reshape(-1, 2, arms)
+        assert self.subgroup is not None
+        code = self.subgroup * 2 * arms + self.design.rows.stratum(arms)
+        return np.bincount(code, minlength=self.shape[0] * 2 * arms).reshape(-1, 2, arms)
+
+    def sizes(self) -> Array:
+        return self.strata().reshape(self.shape[0], -1, self.shape[1]).sum(axis=1).ravel()
 
 
 @dataclass(frozen=True)

@@ -38,11 +38,14 @@ def expected_means(
     plain = means(np.zeros(len(design.arms)))
     if shift is None:
         return plain
-    observed, missing = design.counts
+    # Each subgroup has its own attrition, except in an arm where it has no unit.
+    counts = sets.strata().repeat(sets.shape[1], axis=0)
+    counts = np.where(counts.any(axis=1, keepdims=True), counts, design.counts)
+    observed, missing = counts[:, 0], counts[:, 1]
     lost = missing / (observed + missing)
     if population:
         rng = generator(posterior.run.settings.seed, Stream.BOOTSTRAP, 1)
-        lost = rng.beta(missing + 1e-9, observed, (posterior.size, 1, len(lost)))
+        lost = rng.beta(missing + 1e-9, observed + 1e-9, (posterior.size, *lost.shape))
     return plain + lost * (means(shift) - plain)
 
 
@@ -112,10 +115,7 @@ def _general(
         for a, b in zip(*np.triu_indices(arms)):
             covariance[..., a, b] = covariance[..., b, a] = (collect @ (totals[a] * totals[b])).T
         error = (psd_root(covariance) @ noise[block])[..., 0] * scale[:, None]
-        if posterior.spec.family.additive:
-            return means.T + error
-        # The same to first order, and a mean of positive outcomes stays positive.
-        return means.T * np.exp(error / np.maximum(means.T, 1e-300))
+        return posterior.spec.family.nudge(means.T, error)
 
     return posterior.over_draws(len(first), work, "Averaging")
 

@@ -62,6 +62,7 @@ class Family(ABC):
     takes_exposure: ClassVar[bool] = False
     linear: ClassVar[bool] = False  # the outcome is eta + sigma * score, so sums have closed forms
     additive: ClassVar[bool] = False  # the mean is eta
+    jumps: ClassVar[bool] = False  # whether to_score needs its uniform numbers
 
     @property
     @abstractmethod
@@ -92,7 +93,9 @@ class Family(ABC):
     def from_score(self, z: Array, p: Parameters) -> Array:
         """`F^-1(Phi(z))`."""
 
-    jumps: ClassVar[bool] = False  # whether to_score needs its uniform numbers
+    def nudge(self, mean: Array, error: Array) -> Array:
+        """`mean + error` to first order, kept to the values that a mean can take."""
+        return mean + error if self.additive else mean * np.exp(error / np.maximum(mean, 1e-300))
 
     def mean_given(self, centre: Array, spread: Array, p: Parameters) -> Array | None:
         """The mean of `from_score(centre + spread * e)` over normal `e`, if in closed form."""

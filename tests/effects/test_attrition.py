@@ -68,3 +68,9 @@ def test_a_shift_needs_missing_outcomes(fitted, res):
         fitted("gaussian").res.impute(0, shift={1: 1})
     with pytest.raises(ci.CausalImputeError, match="Unknown arm"):
         res.ate(shift={"treated": 1})
+
+
+def test_subgroups_shift_by_their_own_attrition(data, res):
+    by, treated = data.x > 0, data[data.treat == 1]
+    moved = res.ate("conditional", by=by, shift={1: -1}).mean - res.ate("conditional", by=by).mean
+    np.testing.assert_allclose(moved, -treated.y.isna().groupby(by).mean(), atol=1e-12)

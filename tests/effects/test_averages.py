@@ -86,3 +86,11 @@ def test_mistakes_are_explained(data, res):
         res.att(by="treat")
     with pytest.raises(ci.CausalImputeError, match="band"):
         res.ate(by="bnad")
+
+
+def test_population_probabilities_stay_below_one():
+    rng = np.random.default_rng(1)
+    data = pd.DataFrame({"x": rng.standard_normal(30), "treat": np.arange(30) % 2})
+    data["y"] = rng.random(30) < special.expit(4 + data.treat + 3 * data.x)
+    means = ci.Model("y ~ treat * x", data).fit(random_seed=1).arm_means().values
+    assert 0.99 < means.max() <= 1
