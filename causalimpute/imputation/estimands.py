@@ -102,8 +102,10 @@ class Imputation(CompletedTable, Reported):
         if not len(levels) or not ((levels >= 0) & (levels <= 1)).all():
             raise CausalImputeError(f"q holds levels between 0 and 1, as [0.25, 0.5]; got {q!r}.")
 
+        constant = self._tables.observed if by is None else [slice(0, 0)] * len(self._design.arms)
+
         def differences(table: Array, base: int, others: list[int]) -> Array:
-            quantiles = row_quantiles(table, levels)
+            quantiles = row_quantiles(table, levels, constant)
             return quantiles[others] - quantiles[base]
 
         estimate = self._walk(

@@ -7,6 +7,7 @@ Saved results rely on the tiles' sizes and streams.
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -55,12 +56,20 @@ class Tables:
                 self.chunks.append(Chunk(len(self.chunks), stratum, within, span, members[piece]))
             start += len(members)
         draws = max(2**17 // min(max(self.size, 1), 2 * _CHUNK), 1)
-        self.blocks = blocks(posterior.size, min(draws, max(2**21 // max(self.size, 1), 2)))
+        self.blocks = blocks(posterior.size, min(draws, max(2**22 // max(self.size, 1), 2)))
 
     @cached_property
     def order(self) -> Array:
         """The units, sorted by stratum."""
         return np.concatenate([chunk.members for chunk in self.chunks])
+
+    @property
+    def observed(self) -> list[slice]:
+        """For each arm, where in `order` its outcomes were observed, and so are in every draw."""
+        spans = [
+            [chunk.span for chunk in self.chunks if chunk.stratum == k] for k in range(self.arms)
+        ]
+        return [slice(own[0].start, own[-1].stop) for own in spans]
 
     @cached_property
     def position(self) -> Array:
@@ -84,12 +93,15 @@ class Tables:
     def by_draws(self, work: Callable[[Array], Array], label: str | None) -> Array:
         """Join the work on each block's table (arms, draws, units), whose units are in `order`."""
         tilers = [self._tiler(chunk) for chunk in self.chunks]
+        own = threading.local()  # a fresh table for each block would spend its time on page faults
 
         def task(draws: slice) -> Array:
-            table = np.empty((self.arms, draws.stop - draws.start, self.size))
+            if not hasattr(own, "table"):
+                own.table = np.empty((self.arms, self.blocks[0].stop, self.size))
+            table = own.table[:, : draws.stop - draws.start]
             for chunk, tiler in zip(self.chunks, tilers):
                 tiler.fill(table[:, :, chunk.span], draws)
-            return work(table)
+            return np.array(work(table))
 
         return np.concatenate(map_threads(task, self.blocks, label))
 

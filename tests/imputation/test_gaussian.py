@@ -174,10 +174,22 @@ def test_an_interrupt_stops_the_walk(large):
 
 @given(
     arrays(float, st.integers(1, 8), elements=st.floats(0, 1)),
-    st.sampled_from([3, 4000, 30_001]),
+    st.sampled_from([3, 20_000, 30_001]),
     st.sampled_from([0, 1, 12]),
 )
 def test_row_quantiles_are_numpys(q, size, decimals):
-    table = np.random.default_rng(size).standard_normal((2, 3, size)).round(decimals)
+    table = np.random.default_rng(size).standard_normal((2, 6, size))
+    table[:, 4] += 1  # a draw that leaves the brackets
+    table, constant = table.round(decimals), [slice(0, size // 3), slice(size // 3, size // 2)]
+    for rows, same in zip(table, constant):
+        rows[:, same] = rows[0, same]
     expected = np.moveaxis(np.quantile(table, q, axis=-1), 0, -1)
-    np.testing.assert_allclose(row_quantiles(table, q), expected, atol=1e-12)
+    np.testing.assert_allclose(row_quantiles(table, q, constant), expected, atol=1e-12)
+
+
+def test_quantile_effects_of_a_large_experiment():
+    data = ci.simulate(25_000, covariates=1, random_seed=0)
+    data.loc[:999, "y"] = np.nan
+    imp = ci.Model("y ~ treat * x1", data, missing="impute").fit(10, random_seed=1).impute(0.5)
+    expected = imp.y1.quantile([0.1, 0.5], "unit") - imp.y0.quantile([0.1, 0.5], "unit")
+    np.testing.assert_allclose(imp.qte([0.1, 0.5]).draws, expected.transpose(..., "quantile"))
