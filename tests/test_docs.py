@@ -1,6 +1,7 @@
 """The manual's examples run. A `{code-block} python` fence is shown and not run."""
 
 import re
+import runpy
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -20,3 +21,12 @@ def test_examples_run_from_top_to_bottom(page, tmp_path, monkeypatch):
         source = "\n" * text.count("\n", 0, example.start(1)) + example[1]
         exec(compile(source, str(page), "exec"), names)
         plt.close("all")
+
+
+def test_the_readme_shows_the_real_output(capsys):
+    runpy.run_module("causalimpute", run_name="__main__")
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    assert (
+        re.search(r"^```text\n(.*?)^```$", readme, re.MULTILINE | re.DOTALL)[1]
+        in capsys.readouterr().out
+    )

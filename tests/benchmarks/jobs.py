@@ -1,9 +1,10 @@
 """Jobs that each need a fresh process: `python -m tests.benchmarks.jobs JOB SIDE` prints JSON."""
 
 import json
-import resource
+import re
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -113,6 +114,11 @@ def sampled(job, side):
     return {"seconds": float(np.median(seconds[1:] or seconds)), "ess": ess}
 
 
+def megabytes(field):
+    """From Linux's own account, since getrusage would report the parent's peak."""
+    return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024e-6
+
+
 def measured(job, side):
     """Seconds, and megabytes of peak memory beyond that of the data."""
     import statsmodels.formula.api as smf
@@ -135,15 +141,13 @@ def measured(job, side):
         res = ci.Model(text, data).fit()
         return res.ate().mean, res.impute(0.5).ate().mean
 
-    with open("/proc/self/statm") as pages:
-        before = int(pages.read().split()[1]) * resource.getpagesize() / 1e6
+    before = megabytes("VmRSS")
     seconds = []
     for _ in range(3):
         start = time.perf_counter()
         work()
         seconds.append(time.perf_counter() - start)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
-    return {"seconds": float(np.median(seconds)), "megabytes": peak - before}
+    return {"seconds": float(np.median(seconds)), "megabytes": megabytes("VmHWM") - before}
 
 
 if __name__ == "__main__":
