@@ -1,7 +1,8 @@
 """The manual's examples run. A `{code-block} python` fence is shown and not run."""
 
 import re
-import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -23,10 +24,7 @@ def test_examples_run_from_top_to_bottom(page, tmp_path, monkeypatch):
         plt.close("all")
 
 
-def test_the_readme_shows_the_real_output(capsys):
-    runpy.run_module("causalimpute", run_name="__main__")
+def test_the_readme_shows_the_real_output():
+    output = subprocess.check_output([sys.executable, "-m", "causalimpute"], text=True)
     readme = (ROOT / "README.md").read_text(encoding="utf-8")
-    assert (
-        re.search(r"^```text\n(.*?)^```$", readme, re.MULTILINE | re.DOTALL)[1]
-        in capsys.readouterr().out
-    )
+    assert re.search(r"^```text\n(.*?)^```$", readme, re.MULTILINE | re.DOTALL)[1] in output
