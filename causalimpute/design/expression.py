@@ -92,10 +92,6 @@ class Expression:
         code = ast.unparse(ConvertOperands(text).visit(tree))
         return cls(text, tuple(names.columns), code, arithmetic, filled, names.context)
 
-    @property
-    def fills_gaps(self) -> bool:
-        return bool(self.filled)
-
     def evaluate(self, frame: pd.DataFrame, state: dict[str, Any]) -> Any:
         """The values on `frame`. Transforms learn into an empty `state` and obey a filled one."""
         if self.code is None:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from causalimpute.arrays import Array
+from causalimpute.design import Grouping
 from causalimpute.estimate import labelled_draws, plain_labels
 from causalimpute.exceptions import CausalImputeError
 from causalimpute.inference.variables import vectors
@@ -20,6 +21,10 @@ if TYPE_CHECKING:
 _STATISTICS = ("diverging", "acceptance_rate", "energy", "step_size", "tree_depth", "n_steps")
 
 type _Labelled = dict[str, tuple[Array, dict[str, pd.Index]]]
+
+
+def _group_coords(i: int, grouping: Grouping) -> dict[str, pd.Index]:
+    return {f"group{i}": grouping.levels, f"group{i}_term": pd.Index(grouping.terms)}
 
 
 def _variables(posterior: Posterior) -> _Labelled:
@@ -37,7 +42,7 @@ def _variables(posterior: Posterior) -> _Labelled:
                 found.setdefault(block.name, (draws[:, block.members], labels))
         for i, grouping in enumerate(regression.groupings, 1):
             name = f"{regression.part.prefix}group{i}"
-            coords = {f"group{i}": grouping.levels, f"group{i}_term": pd.Index(grouping.terms)}
+            coords = _group_coords(i, grouping)
             effects = values[f"{name}_effect"]
             standard = np.linalg.solve(posterior.group_root(name), effects.swapaxes(1, 2))
             found |= {
@@ -80,8 +85,7 @@ def run_from(spec: Spec, idata: Any, seed: int) -> Run:
             v.name: {v.dim: v.labels} if v.dim else {} for v in vectors(spec, regression).values()
         }
         for i, grouping in enumerate(regression.groupings, 1):
-            coords = {f"group{i}": grouping.levels, f"group{i}_term": pd.Index(grouping.terms)}
-            wanted[f"{regression.part.prefix}group{i}_effect"] = coords
+            wanted[f"{regression.part.prefix}group{i}_effect"] = _group_coords(i, grouping)
         for name, coords in wanted.items():
             dims = ("chain", "draw", *coords)
             matches = name in draws and set(draws[name].dims) == set(dims)
