@@ -7,8 +7,10 @@ from causalimpute.exceptions import (
     CausalImputeError,
     CausalImputeWarning,
     ConvergenceWarning,
+    MisfitWarning,
     RedundantColumnWarning,
 )
+from causalimpute.families import Likelihood
 from causalimpute.imputation import Imputation
 from causalimpute.model import Model
 from causalimpute.model_free import match, randomization_test
@@ -22,6 +24,8 @@ __all__ = [
     "ConvergenceWarning",
     "Estimate",
     "Imputation",
+    "Likelihood",
+    "MisfitWarning",
     "Model",
     "Prior",
     "RedundantColumnWarning",

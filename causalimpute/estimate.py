@@ -62,7 +62,7 @@ class Estimate(Reported):
 
     def interval(self, prob: float = 0.95) -> tuple[Any, Any]:
         """The lower and upper ends of the equal-tailed interval that holds `prob`."""
-        summary = mean_and_interval(self._columns, check_probability("prob", prob))
+        summary = mean_and_interval(self.columns, check_probability("prob", prob))
         return self._shaped(summary[:, 1]), self._shaped(summary[:, 2])
 
     def prob_above(self, x: float = 0) -> Any:
@@ -84,8 +84,8 @@ class Estimate(Reported):
 
     def to_frame(self, prob: float = 0.95) -> pd.DataFrame:
         """One row for each element: ``mean``, ``sd``, ``lower`` and ``upper``."""
-        mean, lower, upper = mean_and_interval(self._columns, check_probability("prob", prob)).T
-        sd = self._columns.std(axis=0, ddof=1)
+        mean, lower, upper = mean_and_interval(self.columns, check_probability("prob", prob)).T
+        sd = self.columns.std(axis=0, ddof=1)
         return pd.DataFrame({"mean": mean, "sd": sd, "lower": lower, "upper": upper}, self._index)
 
     def plot(self, ax: Axes | None = None, *, prob: float = 0.95) -> Axes:
@@ -96,10 +96,11 @@ class Estimate(Reported):
             return plot_curves(frame, along[0], self.name, self.axis_label, self.null, ax)
         if len(frame) > _MOST_DENSITIES:
             return plot_forest(frame, self.name, self.axis_label, self.null, ax)
-        return plot_densities(self._columns, frame, self.name, self.axis_label, self.null, ax)
+        return plot_densities(self.columns, frame, self.name, self.axis_label, self.null, ax)
 
     @property
-    def _columns(self) -> Array:
+    def columns(self) -> Array:
+        """The draws as (draws, elements)."""
         return self.values.reshape(len(self.values), -1)
 
     @property
@@ -114,16 +115,16 @@ class Estimate(Reported):
             return pd.Series(summary.ravel(), self._index, name=self.name)
         return summary.item()
 
-    def _table(self) -> pd.DataFrame:
+    def table(self) -> pd.DataFrame:
         """The frame as reports show it."""
         table = self.to_frame().rename(columns={"lower": "2.5%", "upper": "97.5%"})
         if self.null is not None:
-            table[f"P(>{self.null:g})"] = (self._columns > self.null).mean(axis=0)
+            table[f"P(>{self.null:g})"] = (self.columns > self.null).mean(axis=0)
         return table
 
     def _report(self) -> Report:
         title = f"{self.name}: {self.axis_label}" if self.axis_label else self.name
-        table = self._table() if self.coords else self._table().set_axis([""])
+        table = self.table() if self.coords else self.table().set_axis([""])
         return Report(title, tables={"": table}, notes=[self.note] if self.note else [])
 
 

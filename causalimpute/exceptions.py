@@ -23,6 +23,10 @@ class ConvergenceWarning(CausalImputeWarning):
     """The draws may not represent the posterior."""
 
 
+class MisfitWarning(CausalImputeWarning):
+    """An estimand rests on the model, and the data contradict the model on that point."""
+
+
 class RedundantColumnWarning(CausalImputeWarning):
     """A column of the design adds nothing to the others and was left out."""
 

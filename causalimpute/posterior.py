@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
-from causalimpute.arrays import Array, blocks
+from causalimpute.arrays import Array
 from causalimpute.design import Design, Units
-from causalimpute.design.triangle import sizes, sums
-from causalimpute.families import NUMPY, Parameters
-from causalimpute.parallel import map_threads, serial_blas
+from causalimpute.families import NUMPY, Family, Parameters
+from causalimpute.outcome_model import LinearMean, OutcomeModel
+from causalimpute.parallel import serial_blas
 from causalimpute.spec import Spec
 from causalimpute.spec.resolution import group_cholesky
-
-VALUES_PER_TASK = 2**18
 
 
 @dataclass(frozen=True)
@@ -44,7 +40,7 @@ class Run:
 
 
 @dataclass(frozen=True)
-class Posterior:
+class Posterior(OutcomeModel):
     spec: Spec
     run: Run
 
@@ -60,11 +56,22 @@ class Posterior:
     def size(self) -> int:
         return self.chains * self.run.settings.draws
 
-    def spaced(self, draws: int) -> Array:
-        """Positions of `draws` evenly spaced draws from each chain, or of all that there are."""
-        available = self.run.settings.draws
-        within = np.arange(min(draws, available)) * available // min(draws, available)
-        return (np.arange(self.chains)[:, None] * available + within).ravel()
+    @property
+    def seed(self) -> int:
+        return self.run.settings.seed
+
+    @property
+    def family(self) -> Family:
+        return self.spec.family
+
+    @cached_property
+    def linear(self) -> LinearMean | None:
+        if not self.family.additive:
+            return None
+        values, design = self.run.values, self.design
+        effects = tuple(values[f"group{i + 1}_effect"] for i in range(len(design.groupings)))
+        sigma = np.broadcast_to(values["sigma"], (self.size, len(design.arms)))
+        return LinearMean(design, self.on_basis[""], effects, sigma if self.family.linear else None)
 
     def thin(self, draws: int) -> Posterior:
         kept, run = self.spaced(draws), self.run
@@ -151,28 +158,3 @@ class Posterior:
                 values = self.run.values[prefix + name]
                 p[prefix + name] = values[draws, arm % values.shape[1], None]
         return p
-
-    def mean_predictors(self, factors: Array, code: Array | None) -> Array:
-        """The mean linear predictor of sets of units under each arm: (draws, sets, arms).
-
-        It comes from each set's factor. Given `code`, each unit's set, it includes the units'
-        group effects, and only then costs anything per row.
-        """
-        size = np.maximum(sizes(factors), 1)
-        means = (self.on_basis[""] @ (sums(factors)[:, :-1].T / size)).transpose(1, 2, 0)
-        for i, grouping in enumerate(self.design.groupings if code is not None else ()):
-            units, shape = self.design.rows.units, (len(size), len(grouping.levels))
-            effects = self.run.values[f"group{i + 1}_effect"]
-            for arm, t in np.ndindex(means.shape[2], len(grouping.terms)):
-                share = units.basis @ grouping.maps[arm, :, t] / size[code]
-                weights = sparse.csr_array((share, (code, units.groups[i])), shape)
-                means[:, :, arm] += effects[:, :, t] @ weights.T
-        return means
-
-    def over_units(self, count: int, work: Callable[[slice], Array], label: str) -> Array:
-        """Join, along its first axis, the work on blocks of units small enough for all draws."""
-        return np.concatenate(map_threads(work, blocks(count, VALUES_PER_TASK // self.size), label))
-
-    def over_draws(self, units: int, work: Callable[[slice], Array], label: str) -> Array:
-        """Join, along its first axis, the work on blocks of draws small enough for all units."""
-        return np.concatenate(map_threads(work, blocks(self.size, VALUES_PER_TASK // units), label))

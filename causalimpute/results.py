@@ -9,16 +9,14 @@ import numpy as np
 import pandas as pd
 from formulaic.utils.context import capture_context
 
-from causalimpute.arrays import Array, Seed, as_seed
+from causalimpute.arrays import Array
 from causalimpute.checks.predictive import Check
 from causalimpute.display.report import Report, Reported
 from causalimpute.effects import prediction
-from causalimpute.effects.averages import AverageEffects
 from causalimpute.effects.contrasts import arm_index
 from causalimpute.estimate import Estimate
-from causalimpute.exceptions import CausalImputeError, check_count, check_flag, check_probability
-from causalimpute.imputation import Imputation, impute
-from causalimpute.imputation.totals import Totals
+from causalimpute.exceptions import CausalImputeError, check_flag, check_probability
+from causalimpute.fitted import Fitted
 from causalimpute.inference.datatree import to_datatree
 from causalimpute.inference.densities import log_likelihood_group, log_prior_group
 from causalimpute.posterior import Posterior
@@ -35,7 +33,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-class Results(AverageEffects, Reported):
+class Results(Fitted, Reported):
     """A fitted model. Made by `Model.fit`, `Model.results_from` or `load`.
 
     The average effects take these arguments:
@@ -62,7 +60,7 @@ class Results(AverageEffects, Reported):
 
     def __init__(self, posterior: Posterior) -> None:
         super().__init__(posterior)
-        self._totals = Totals(posterior, posterior.run.settings.seed)
+        self._posterior = posterior
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Results, (Posterior(self._posterior.spec, self._posterior.run),)
@@ -169,10 +167,6 @@ class Results(AverageEffects, Reported):
         self.idata["log_prior"] = log_prior_group(self._posterior)
         return self.idata
 
-    def thin(self, draws: int) -> Results:
-        """Results with only `draws` from each chain, which makes work on many units quicker."""
-        return Results(self._posterior.thin(check_count("draws", draws)))
-
     # Units
 
     def predict(self, data: Any = None, *, prob: float = 0.95) -> pd.DataFrame:
@@ -194,29 +188,6 @@ class Results(AverageEffects, Reported):
     def plot_effect(self, covariate: str, ax: Axes | None = None, *, prob: float = 0.95) -> Axes:
         """Plot `effect_curve` over the covariate's range."""
         return self.effect_curve(covariate).plot(ax, prob=prob)
-
-    def impute(
-        self, rho: Any, *, noise: bool = True, shift: Any = None, random_seed: Seed = None
-    ) -> Imputation:
-        """Complete the table of potential outcomes. This never refits.
-
-        Parameters
-        ----------
-        rho
-            The correlation of a unit's potential outcomes given its covariates, which the data
-            cannot tell: a number in [-1, 1], a `Prior` on that range, or a correlation matrix of
-            the arms.
-        noise
-            False fills in conditional means in place of predictive draws.
-        shift
-            As for the average effects.
-        random_seed
-            By default the fit's, so that every rho has the same random numbers.
-        """
-        totals = (
-            self._totals if random_seed is None else Totals(self._posterior, as_seed(random_seed))
-        )
-        return impute(totals, rho, noise, shift)
 
     def save(self, path: str | PathLike[str], *, keep: str | Iterable[str] = ()) -> None:
         """Write one netCDF file for `load` or ArviZ. An earlier file is replaced only when done.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,13 +14,11 @@ from causalimpute.design.frames import describe_gaps
 from causalimpute.display.report import Report
 from causalimpute.effects.contrasts import effect_label
 from causalimpute.estimate import Estimate
+from causalimpute.fitted import Fitted
 from causalimpute.inference.convergence import diagnose, problems
 from causalimpute.posterior import Posterior
 from causalimpute.priors import Prior, support
 from causalimpute.spec import Coefficients, Spec
-
-if TYPE_CHECKING:
-    from causalimpute.results import Results
 
 # Imputed values (draws x units x missing arms) that a summary may draw, for each rho.
 _MOST_IMPUTED = {True: 40_000_000, False: 6_000_000}  # by whether the family is Gaussian
@@ -109,7 +107,7 @@ def describe_results(posterior: Posterior) -> Report:
     return Report("Results", _facts(posterior.spec) | {"Sampler": run}, notes=notes)
 
 
-def summarise(results: Results, posterior: Posterior, rho: Any) -> Report:
+def summarise(results: Fitted, posterior: Posterior, rho: Any) -> Report:
     spec, design, settings = posterior.spec, posterior.design, posterior.run.settings
     facts = describe_results(posterior).facts
     notes = [_coefficient_note(spec)]
@@ -123,7 +121,7 @@ def summarise(results: Results, posterior: Posterior, rho: Any) -> Report:
         hidden = slopes[max(len(slopes) - draws.shape[1] + _MOST_PARAMETERS, 0) :]
         draws = draws.iloc[:, np.delete(np.arange(draws.shape[1]), hidden)]
         notes.append(f"{len(hidden):,} more slopes are in params, bse and conf_int().")
-    table = Estimate(draws.to_numpy(), settings.chains, "", {"": draws.columns}, null=None)._table()
+    table = Estimate(draws.to_numpy(), settings.chains, "", {"": draws.columns}, null=None).table()
     diagnostics = diagnose(draws.to_numpy(), settings.chains)
     tables["Parameter"] = table.assign(
         **{n: column.to_numpy() for n, column in diagnostics.items()}
@@ -133,8 +131,8 @@ def summarise(results: Results, posterior: Posterior, rho: Any) -> Report:
 
 
 def _within_budget(
-    results: Results, posterior: Posterior, draws: int, what: str, call: str, notes: list[str]
-) -> Results | None:
+    results: Fitted, posterior: Posterior, draws: int, what: str, call: str, notes: list[str]
+) -> Fitted | None:
     """The results with no more than `draws`, or None if that is too few. A note says which."""
     if draws >= posterior.size:
         return results
@@ -146,7 +144,7 @@ def _within_budget(
     return results.thin(each)
 
 
-def _average_effects(results: Results, posterior: Posterior, notes: list[str]) -> _Tables:
+def _average_effects(results: Fitted, posterior: Posterior, notes: list[str]) -> _Tables:
     """Through a nonlinear link they cost a prediction for every draw of every distinct unit."""
     design, family, draws = posterior.design, posterior.spec.family, posterior.size
     if not family.additive:
@@ -161,7 +159,7 @@ def _average_effects(results: Results, posterior: Posterior, notes: list[str]) -
 
 
 def _finite_sample(
-    results: Results, posterior: Posterior, rhos: list[Any], notes: list[str]
+    results: Fitted, posterior: Posterior, rhos: list[Any], notes: list[str]
 ) -> _Tables:
     """A Gaussian ATE costs nothing per row. All else imputes every unit in every draw."""
     design, family = posterior.design, posterior.spec.family
@@ -192,7 +190,7 @@ def _finite_sample(
 def _rows(estimates: dict[str, Estimate]) -> pd.DataFrame:
     tables = []
     for name, estimate in estimates.items():
-        table = estimate._table()
+        table = estimate.table()
         tables.append(
             table.set_axis([f"{name}: {arm}" for arm in table.index] if estimate.coords else [name])
         )

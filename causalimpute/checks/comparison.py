@@ -15,16 +15,15 @@ from causalimpute.display.comparison import plot_comparison
 from causalimpute.display.report import Report, Reported
 from causalimpute.effects.contrasts import effect_label
 from causalimpute.exceptions import CausalImputeError, listing
+from causalimpute.fitted import Fitted
 from causalimpute.inference.convergence import require_draws
 from causalimpute.posterior import Posterior
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from causalimpute.results import Results
 
-
-def compare(models: Mapping[Any, Results]) -> Comparison:
+def compare(models: Mapping[Any, Fitted]) -> Comparison:
     """Rank fitted models by leave-one-out prediction (PSIS-LOO), with each one's effect.
 
     No comparison can choose rho: it is not in the likelihood, so every rho predicts alike.
@@ -48,15 +47,19 @@ def compare(models: Mapping[Any, Results]) -> Comparison:
             'compare needs two or more fits by name, as {"plain": res1, "adjusted": res2}.'
         )
     for name, results in models.items():
-        if not (hasattr(results, "_posterior") and hasattr(results, "impute")):
+        if not isinstance(results, Fitted):
             raise CausalImputeError(
                 f"{name!r} must be the Results of Model.fit(); got {type(results).__name__}. "
                 "No comparison can choose rho, so it takes no Imputation."
             )
-        require_draws(results._posterior, "Cross-validation")
+        require_draws(results.outcome_model, "Cross-validation")
     first, *others = models
     for name in others:
-        _refuse_other_data(f"{first!r} and {name!r}", models[first]._design, models[name]._design)
+        _refuse_other_data(
+            f"{first!r} and {name!r}",
+            models[first].outcome_model.design,
+            models[name].outcome_model.design,
+        )
     return Comparison(models)
 
 
@@ -81,14 +84,14 @@ def _refuse_other_data(names: str, one: Design, other: Design) -> None:
 class Comparison(Reported):
     """Models ranked by leave-one-out prediction, best first. Made by `compare`."""
 
-    def __init__(self, models: Mapping[Any, Results]) -> None:
+    def __init__(self, models: Mapping[Any, Fitted]) -> None:
         self._models = dict(models)
         self._effects = {name: results.ate() for name, results in models.items()}
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-            self._ranking = _rank([loo(results._posterior) for results in models.values()])
+            self._ranking = _rank([loo(results.outcome_model) for results in models.values()])
         names = list(models)
         self._ranking.insert(0, "model", [names[i] for i in self._ranking.index])
-        self._ranking["scores"] = [_scores(models[n]._posterior) for n in self._ranking["model"]]
+        self._ranking["scores"] = [_scores(models[n].outcome_model) for n in self._ranking["model"]]
 
     def to_frame(self, prob: float = 0.95) -> pd.DataFrame:
         """A row for each ``model``, and with several arms for each ``contrast``.
@@ -100,7 +103,7 @@ class Comparison(Reported):
         """
         rows = []
         for ranking in self._ranking.to_dict("records"):
-            control, *arms = self._models[ranking["model"]]._design.arms
+            control, *arms = self._models[ranking["model"]].outcome_model.design.arms
             effects = self._effects[ranking["model"]].to_frame(prob)
             for arm, effect in zip(arms, effects.rename(columns={"mean": "effect"}).iloc):
                 rows.append({**ranking, "contrast": f"{arm} vs {control}", **effect})
@@ -118,7 +121,7 @@ class Comparison(Reported):
 
     @property
     def _label(self) -> str:
-        return effect_label(next(iter(self._models.values()))._design)
+        return effect_label(next(iter(self._models.values())).outcome_model.design)
 
     def _effect_table(self, prob: float) -> pd.DataFrame:
         frame = self.to_frame(prob).rename(columns={"effect": "mean"})
@@ -146,7 +149,7 @@ class Comparison(Reported):
                 f"Some units have too high a Pareto k ({'; '.join(counts)}). They sway the fit and "
                 "make its elpd optimistic; a family with heavier tails may suit them."
             )
-        if any(results._design.groupings for results in self._models.values()):
+        if any(results.outcome_model.design.groupings for results in self._models.values()):
             notes.append("One unit is left out at a time, so this says little about new groups.")
         notes.append("No comparison can choose rho: every rho predicts the observed data alike.")
         return Report(f"Leave-one-out comparison: {self._label}", tables=tables, notes=notes)
@@ -181,7 +184,7 @@ def _rank(results: list[Loo]) -> pd.DataFrame:
 
 def _scores(posterior: Posterior) -> str:
     """What the likelihood gives the observed outcomes."""
-    family = posterior.spec.family
+    family = posterior.family
     if family.jumps and not family.in_support(np.array([0.5]))[0]:
         return "probabilities"
     at_zero = family.jumps and (posterior.design.rows.y == 0).any()

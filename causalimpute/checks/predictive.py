@@ -14,13 +14,13 @@ from causalimpute.display.predictive import plot_check
 from causalimpute.display.report import Report, Reported
 from causalimpute.effects.contrasts import effect_label, mean_label
 from causalimpute.exceptions import check_count, check_probability
+from causalimpute.fitted import Fitted
 from causalimpute.inference.convergence import require_draws
 from causalimpute.posterior import Posterior
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from causalimpute.results import Results
 
 EXTREME = 0.01  # in each tail; stricter than the interval, since many statistics are checked
 _QUANTILES = {
@@ -55,7 +55,7 @@ def _describe(outcomes: Array, ranks: Array) -> Array:
 
 def _replicate(posterior: Posterior, arm: int, max_units: int) -> _Arm:
     """Draw the arm's observed outcomes afresh, for the same units in the same groups."""
-    rows, seed = posterior.design.rows, posterior.run.settings.seed
+    rows, seed = posterior.design.rows, posterior.seed
     members = np.flatnonzero((rows.arm == arm) & ~np.isnan(rows.y))
     if len(members) > max_units:
         members = generator(seed, Stream.CHECKS, arm).choice(members, max_units, replace=False)
@@ -66,7 +66,7 @@ def _replicate(posterior: Posterior, arm: int, max_units: int) -> _Arm:
     def work(draws: slice) -> Array:
         p = posterior.parameters(units, arm, draws)
         scores = generator(seed, Stream.CHECKS, arm, draws.start).standard_normal(p["eta"].shape)
-        return _describe(posterior.spec.family.from_score(scores, p), ranks)
+        return _describe(posterior.family.from_score(scores, p), ranks)
 
     observed = _describe(rows.y[None, members], ranks)[0]
     replicated = posterior.over_draws(size, work, "Replicating")
@@ -86,12 +86,12 @@ class Check(Reported):
     {'method': "Lin's regression, HC2", 'estimate': 1636.0, 'se': 645.0}
     """
 
-    def __init__(self, results: Results, draws: int, max_units: int) -> None:
-        posterior, self._design = results._posterior, results._design
+    def __init__(self, results: Fitted, draws: int, max_units: int) -> None:
+        posterior, self._design = results.outcome_model, results.outcome_model.design
         check_count("max_units", max_units, least=100)
         require_draws(posterior, "A predictive check")
         posterior = posterior.thin(-(-check_count("draws", draws, least=100) // posterior.chains))
-        self._family = posterior.spec.family
+        self._family = posterior.family
         self._arms = [_replicate(posterior, k, max_units) for k in range(len(self._design.arms))]
         self._design_based = design_based(self._design)
         targets = ["population", "conditional"] if self._design.groupings else ["population"]

@@ -69,7 +69,7 @@ class PriorPredictive(Reported):
         for quantity, estimate in estimates.items():
             if estimate is None:
                 continue
-            draws = estimate._columns
+            draws = estimate.columns
             levels = np.nanquantile(draws, [tail, 0.5, 1 - tail], axis=0, method="nearest")
             arms = self._design.arms[-draws.shape[1] :]
             rows += [(quantity, arm, *ends) for arm, ends in zip(arms, levels.T)]
@@ -82,8 +82,8 @@ class PriorPredictive(Reported):
             y, outcome = self._design.rows.y, self.outcome
             observed = np.nanquantile(y, np.linspace(0, 1, 201), method="nearest")
         return plot_prior_predictive(
-            dict(zip(arms[1:], self.ate._columns.T)),
-            dict(zip(arms, outcome._columns.T)),
+            dict(zip(arms[1:], self.ate.columns.T)),
+            dict(zip(arms, outcome.columns.T)),
             observed,
             (self.ate.axis_label, outcome.axis_label, self._design.treatment),
         )
@@ -104,7 +104,7 @@ class PriorPredictive(Reported):
             "Observed": f"{design.outcome} has mean {mean:,.4g} and SD {sd:,.4g}",
         }
         notes = ["From low to high is the central 95% of the prior."]
-        if (lost := np.mean(~np.isfinite(self.ate._columns).all(axis=1))) > 0:
+        if (lost := np.mean(~np.isfinite(self.ate.columns).all(axis=1))) > 0:
             notes.append(f"In {lost:.2%} of draws the mean overflows: the priors are far too wide.")
         return Report("Prior predictive", facts, {"": table}, notes)
 

@@ -11,12 +11,12 @@ from causalimpute.effects.contrasts import Contrasts, Sets, attrition_shift
 from causalimpute.effects.expected import expected_means
 from causalimpute.estimate import Estimate
 from causalimpute.exceptions import CausalImputeError, check_choice
-from causalimpute.posterior import Posterior
+from causalimpute.outcome_model import OutcomeModel
 
 
 class AverageEffects:
-    def __init__(self, posterior: Posterior) -> None:
-        self._posterior, self._design = posterior, posterior.design
+    def __init__(self, outcome_model: OutcomeModel) -> None:
+        self.outcome_model, self._design = outcome_model, outcome_model.design
         self._means: dict[tuple[bool, bool], Array] = {}
 
     def ate(
@@ -73,9 +73,9 @@ class AverageEffects:
 
         def means(sets: Sets) -> Array:
             if sets.by is not None or amounts is not None:
-                return expected_means(self._posterior, sets, population, amounts)
+                return expected_means(self.outcome_model, sets, population, amounts)
             if (key := (population, sets.by_arm)) not in self._means:
-                self._means[key] = expected_means(self._posterior, sets, population, None)
+                self._means[key] = expected_means(self.outcome_model, sets, population, None)
             return self._means[key].copy()
 
-        return Contrasts(self._posterior, target.capitalize(), means)
+        return Contrasts(self.outcome_model, target.capitalize(), means)

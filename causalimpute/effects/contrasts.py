@@ -17,7 +17,7 @@ from causalimpute.design import Design
 from causalimpute.design.triangle import merge, reduce_strata, sizes
 from causalimpute.estimate import Estimate
 from causalimpute.exceptions import CausalImputeError, check_number, listing
-from causalimpute.posterior import Posterior
+from causalimpute.outcome_model import OutcomeModel
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class Sets:
 
 @dataclass(frozen=True)
 class Contrasts:
-    posterior: Posterior
+    posterior: OutcomeModel
     kind: str  # "Population", "Conditional" or "Finite-sample"
     means: Callable[[Sets], Array]  # -> (draws, sets, arms)
     suffix: str = ""

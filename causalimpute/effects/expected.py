@@ -12,13 +12,13 @@ from causalimpute.arrays import Array, Stream, generator, psd_root
 from causalimpute.design import Units
 from causalimpute.design.triangle import members_of, sizes, sums, triangle
 from causalimpute.effects.contrasts import Sets
+from causalimpute.outcome_model import OutcomeModel
 from causalimpute.parallel import serial_blas
-from causalimpute.posterior import Posterior
 
 
 @serial_blas()
 def expected_means(
-    posterior: Posterior, sets: Sets, population: bool, shift: Array | None
+    posterior: OutcomeModel, sets: Sets, population: bool, shift: Array | None
 ) -> Array:
     """(draws, sets, arms).
 
@@ -27,10 +27,10 @@ def expected_means(
     """
     design = posterior.design
     own = [not population or _is_by(sets, g.name) for g in design.groupings]
-    additive = posterior.spec.family.additive and not (population and any(own))
+    additive = posterior.linear is not None and not (population and any(own))
 
     def means(added: Array) -> Array:
-        rng = generator(posterior.run.settings.seed, Stream.BOOTSTRAP) if population else None
+        rng = generator(posterior.seed, Stream.BOOTSTRAP) if population else None
         if additive:
             return _additive(posterior, sets, own, rng) + added
         return _general(posterior, sets, own, rng, added)
@@ -44,7 +44,7 @@ def expected_means(
     observed, missing = counts[:, 0], counts[:, 1]
     lost = missing / (observed + missing)
     if population:
-        rng = generator(posterior.run.settings.seed, Stream.BOOTSTRAP, 1)
+        rng = generator(posterior.seed, Stream.BOOTSTRAP, 1)
         lost = rng.beta(missing + 1e-9, observed + 1e-9, (posterior.size, *lost.shape))
     return plain + lost * (means(shift) - plain)
 
@@ -67,10 +67,10 @@ def _bootstrap_scale(size: Array, clusters: Array | None) -> Array:
 
 
 def _additive(
-    posterior: Posterior, sets: Sets, own: list[bool], rng: np.random.Generator | None
+    posterior: OutcomeModel, sets: Sets, own: list[bool], rng: np.random.Generator | None
 ) -> Array:
     factors = sets.factors()
-    means = posterior.mean_predictors(factors, sets.codes() if any(own) else None)
+    means = posterior.linear.means(factors, sets.codes() if any(own) else None)
     if rng is None:
         return means
     size, cluster = sizes(factors), _clusters(sets, own)
@@ -86,12 +86,16 @@ def _additive(
         # The covariates' mean in the population, less that in the sample.
         error = rng.standard_normal((posterior.size, len(spread))) @ spread
         error *= _bootstrap_scale(size[s], clusters)
-        means[:, s] += np.einsum("dq,kdq->dk", error, posterior.on_basis[""][:, :, 1:])
+        means[:, s] += np.einsum("dq,kdq->dk", error, posterior.linear.coefficients[:, :, 1:])
     return means
 
 
 def _general(
-    posterior: Posterior, sets: Sets, own: list[bool], rng: np.random.Generator | None, added: Array
+    posterior: OutcomeModel,
+    sets: Sets,
+    own: list[bool],
+    rng: np.random.Generator | None,
+    added: Array,
 ) -> Array:
     units, code, arms = sets.design.rows.units, sets.codes(), len(added)
     units = replace(units, groups=tuple(g if kept else None for g, kept in zip(units.groups, own)))
@@ -115,7 +119,7 @@ def _general(
         for a, b in zip(*np.triu_indices(arms)):
             covariance[..., a, b] = covariance[..., b, a] = (collect @ (totals[a] * totals[b])).T
         error = (psd_root(covariance) @ noise[block])[..., 0] * scale[:, None]
-        return posterior.spec.family.nudge(means.T, error)
+        return posterior.family.nudge(means.T, error)
 
     return posterior.over_draws(len(first), work, "Averaging")
 
@@ -137,8 +141,8 @@ def _sampling_units(
 
 
 def arm_mean(
-    posterior: Posterior, units: Units, arm: int, draws: slice = slice(None), added: float = 0.0
+    posterior: OutcomeModel, units: Units, arm: int, draws: slice = slice(None), added: float = 0.0
 ) -> Array:
     """The units' expected outcomes under one arm: (draws, units)."""
     p = posterior.parameters(units, arm, draws)
-    return posterior.spec.family.mean({**p, "eta": p["eta"] + added} if added else p)
+    return posterior.family.mean({**p, "eta": p["eta"] + added} if added else p)

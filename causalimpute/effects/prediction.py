@@ -40,7 +40,7 @@ def predict(posterior: Posterior, data: Any, prob: float) -> pd.DataFrame:
 def fitted_values(posterior: Posterior) -> Array:
     """The posterior mean of each unit's expected outcome under its own arm."""
     rows = posterior.design.rows
-    if posterior.spec.family.additive:  # the mean over draws can be taken first
+    if posterior.family.additive:  # the mean over draws can be taken first
         posterior = posterior.averaged()
     fitted = np.empty(len(rows.y))
     for arm in range(len(posterior.design.arms)):
@@ -77,7 +77,7 @@ def effect_curve(contrasts: Contrasts, covariate: str, at: Any, versus: Any) -> 
         return replace(units, groups=(None,) * len(units.groups))
 
     # A linear predictor needs only the mean row, so all units count; otherwise a sample stands in.
-    data, additive = rows.data[list(design.columns)], posterior.spec.family.additive
+    data, additive = rows.data[list(design.columns)], posterior.family.additive
     most = 200 * _CURVE_UNITS if additive else _CURVE_UNITS
     if len(data) > most:
         data = data.sample(most, random_state=0)

@@ -34,7 +34,7 @@ def impute(totals: Totals, rho: Any, noise: bool, shift: Any) -> Imputation:
     posterior, design = totals.posterior, totals.posterior.design
     copula = build_copula(rho, design.arms, posterior.size, totals.seed)
     rules = Rules(copula, check_flag("noise", noise), attrition_shift(design, shift), totals.seed)
-    return Imputation(posterior, rules, totals if posterior.spec.family.linear else None)
+    return Imputation(posterior, rules, totals if posterior.family.linear else None)
 
 
 class Imputation(CompletedTable, Reported):
@@ -129,7 +129,7 @@ class Imputation(CompletedTable, Reported):
         Helped means having the event only under treatment; for an event such as death, pass
         ``event_is_good=False``.
         """
-        if not self._posterior.spec.family.binary or not self._rules.noise:
+        if not self._posterior.family.binary or not self._rules.noise:
             raise CausalImputeError(
                 "shares() needs a binary outcome, imputed with noise. Use share_above()."
             )

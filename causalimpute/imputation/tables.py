@@ -20,8 +20,8 @@ from causalimpute.design import Rows
 from causalimpute.design.triangle import members_of
 from causalimpute.imputation.tiles import Rules, Tiler
 from causalimpute.imputation.totals import split_total
+from causalimpute.outcome_model import OutcomeModel
 from causalimpute.parallel import map_threads
-from causalimpute.posterior import Posterior
 
 _CHUNK = 2048
 
@@ -38,7 +38,7 @@ class Chunk:
 class Tables:
     def __init__(
         self,
-        posterior: Posterior,
+        posterior: OutcomeModel,
         rules: Rules,
         rows: Rows,
         noise_totals: Sequence[Array] | None,

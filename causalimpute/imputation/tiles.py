@@ -11,7 +11,7 @@ from causalimpute.arrays import Array, Stream, generator, quick_normals
 from causalimpute.design import Units
 from causalimpute.families import Parameters
 from causalimpute.imputation.copula import Copula, Given
-from causalimpute.posterior import Posterior
+from causalimpute.outcome_model import OutcomeModel
 
 _NODES, _STRIDE = 34, 21  # a Fibonacci lattice, for conditional means with no closed form
 
@@ -31,7 +31,7 @@ class Tiler:
 
     def __init__(
         self,
-        posterior: Posterior,
+        posterior: OutcomeModel,
         rules: Rules,
         units: Units,
         y: Array,
@@ -42,7 +42,7 @@ class Tiler:
         """`share` is what the units' noise must sum to, if anything: (draws, missing arms)."""
         self.posterior, self.rules, self.units, self.y = posterior, rules, units, y
         self.stratum, self.share, self.stream = stratum, share, stream
-        self.family, self.arms = posterior.spec.family, len(posterior.design.arms)
+        self.family, self.arms = posterior.family, len(posterior.design.arms)
         self._columns = None
         if self.family.linear and rules.noise and rules.shift is None and not units.groups:
             self._columns = np.vstack([units.basis.T, np.nan_to_num(y)])
@@ -85,8 +85,8 @@ class Tiler:
         self, tile: Array, draws: slice, given: Given, noise: Array, correction: Array
     ) -> None:
         """The same values for a Gaussian outcome, with all but the noise in one matrix product."""
-        beta, own = self.posterior.on_basis[""][:, draws], self.stratum % self.arms
-        sigma = self.posterior.run.values["sigma"][draws]
+        beta, own = self.posterior.linear.coefficients[:, draws], self.stratum % self.arms
+        sigma = self.posterior.linear.sigma[draws]
         for i, k in enumerate(given.arms):
             scale = sigma[:, k % sigma.shape[1], None]
             carry = given.slope[:, i, None] * scale / sigma[:, own % sigma.shape[1], None]

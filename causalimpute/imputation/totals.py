@@ -13,14 +13,14 @@ import numpy as np
 from causalimpute.arrays import Array, Stream, generator
 from causalimpute.design.triangle import sums
 from causalimpute.imputation.copula import Copula
+from causalimpute.outcome_model import OutcomeModel
 from causalimpute.parallel import serial_blas
-from causalimpute.posterior import Posterior
 
 
 class Totals:
     """The parts of the sums that do not depend on rho."""
 
-    def __init__(self, posterior: Posterior, seed: int) -> None:
+    def __init__(self, posterior: OutcomeModel, seed: int) -> None:
         self.posterior, self.seed = posterior, seed
         self.sizes = posterior.design.counts.ravel()
 
@@ -40,13 +40,13 @@ class Totals:
         design = self.posterior.design
         code = design.rows.stratum(len(design.arms)) if design.groupings else None
         with serial_blas():
-            means = self.posterior.mean_predictors(design.factors, code)
+            means = self.posterior.linear.means(design.factors, code)
         return np.ascontiguousarray(means.transpose(1, 2, 0)) * self.sizes[:, None, None]
 
     @cached_property
     def _anchored(self) -> tuple[Array, Array]:
         """`_predicted` with the observed sums in place, and each arm's summed observed score."""
-        totals, sigma = self._predicted.copy(), self.posterior.run.values["sigma"].T
+        totals, sigma = self._predicted.copy(), self.posterior.linear.sigma.T
         own = np.arange(totals.shape[1])
         observed = sums(self.posterior.design.factors)[own, -1:]
         scores = (observed - totals[own, own]) / sigma
@@ -56,7 +56,7 @@ class Totals:
     def sums(self, copula: Copula, noise: bool) -> Array:
         """The completed table's sums: (strata, arms, draws)."""
         totals, scores = self._anchored[0].copy(), self._anchored[1]
-        sigma = self.posterior.run.values["sigma"].T
+        sigma = self.posterior.linear.sigma.T
         for s in self.sizes.nonzero()[0].tolist():
             given, score = copula.given(s), scores[s] if s < len(scores) else 0.0
             for i, k in enumerate(given.arms):

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from operator import methodcaller
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,12 +15,10 @@ import pandas as pd
 from causalimpute.arrays import Array, blocks, mean_and_interval
 from causalimpute.estimate import Estimate
 from causalimpute.exceptions import CausalImputeError, check_probability, unknown
+from causalimpute.fitted import Fitted
 from causalimpute.imputation import Imputation
 
-if TYPE_CHECKING:
-    from causalimpute.results import Results
-
-type Source = Results | Imputation
+type Source = Fitted | Imputation
 
 MAX_KEPT_VALUES = 250_000_000
 SUMMARIES = ["mean", "sd", "lower", "upper", "prob_above"]
@@ -41,7 +39,7 @@ class Element:
     column: int
 
     def draws(self, source: Source) -> Array:
-        return self.function(source)._columns[:, self.column]
+        return self.function(source).columns[:, self.column]
 
 
 class Estimands:
@@ -132,7 +130,7 @@ def _summarise(draws: Array, nulls: Array, prob: float) -> Array:
 
 
 def _rows(estimates: list[Estimate]) -> Array:
-    return np.concatenate([estimate._columns.T for estimate in estimates])
+    return np.concatenate([estimate.columns.T for estimate in estimates])
 
 
 def _function(entry: Any, example: Source) -> Callable[[Any], Estimate]:

@@ -12,6 +12,7 @@ from scipy.special import softmax
 from causalimpute.arrays import Array
 from causalimpute.display.power import plot_power
 from causalimpute.display.report import Report, Reported
+from causalimpute.fitted import Fitted
 from causalimpute.inference.convergence import require_draws
 from causalimpute.inference.densities import total_log_likelihood, total_log_prior
 from causalimpute.sensitivity.estimands import Estimands
@@ -19,7 +20,6 @@ from causalimpute.sensitivity.estimands import Estimands
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from causalimpute.results import Results
 
 THRESHOLD = 0.05  # ArviZ's, as are the powers
 _POWERS = (0.99, 1.01)
@@ -40,8 +40,8 @@ class PowerSensitivity(Reported):
     ['Population ATE', 'prior-data conflict']
     """
 
-    def __init__(self, results: Results, estimands: Any, rho: Any) -> None:
-        posterior = results._posterior
+    def __init__(self, results: Fitted, estimands: Any, rho: Any) -> None:
+        posterior = results.outcome_model
         require_draws(posterior, "Power scaling")
         imputation = None if rho is None else results.impute(rho)
         asked = Estimands(estimands, results if imputation is None else imputation)

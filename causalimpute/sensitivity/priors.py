@@ -21,6 +21,7 @@ from causalimpute.exceptions import (
     unknown,
     warn,
 )
+from causalimpute.fitted import Fitted
 from causalimpute.inference.convergence import diagnose, problems
 from causalimpute.parallel import progress
 from causalimpute.posterior import Posterior
@@ -32,7 +33,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from causalimpute.results import Results
 
 _MOST_NOTES = 5
 
@@ -60,14 +60,14 @@ class PriorSensitivity(Reported):
 
     def __init__(
         self,
-        results: Results,
+        results: Fitted,
         scenarios: Any,
         estimands: Any,
         rho: Any,
         executor: Executor | None,
         progressbar: bool,
     ) -> None:
-        fitted = results._posterior
+        fitted = results.outcome_model
         self._notes: list[str] = []
         if scenarios is None:
             scenarios, self._notes = standard_scenarios(fitted.spec)
@@ -81,7 +81,7 @@ class PriorSensitivity(Reported):
         shape = len(self._names), len(sources), len(self._estimands.elements)
         self._draws = np.full((*shape, fitted.size), np.nan)
         self._diagnostics = np.full((*shape, 2), np.nan)
-        self._results: dict[Any, Results] = {}
+        self._results: dict[Any, Fitted] = {}
         self._problems: dict[Any, list[str]] = {}
         errors: dict[Any, Exception] = {}
         with (
@@ -99,10 +99,10 @@ class PriorSensitivity(Reported):
         self.failures = {name: _reason(errors[name]) for name in self._names if name in errors}
         self._announce(errors)
 
-    def _sources(self, results: Results) -> Iterator[Source]:
+    def _sources(self, results: Fitted) -> Iterator[Source]:
         return iter([results]) if self._rhos is None else map(results.impute, self._rhos)
 
-    def _record(self, name: Any, results: Results, posterior: Posterior) -> None:
+    def _record(self, name: Any, results: Fitted, posterior: Posterior) -> None:
         draws = np.stack([self._estimands.draws(source) for source in self._sources(results)])
         table = diagnose(draws.reshape(-1, posterior.size).T, posterior.chains)
         self._problems[name], self._results[name] = problems(posterior), results
@@ -127,7 +127,7 @@ class PriorSensitivity(Reported):
                 ConvergenceWarning,
             )
 
-    def __getitem__(self, name: Any) -> Results:
+    def __getitem__(self, name: Any) -> Fitted:
         if name in self.failures:
             raise CausalImputeError(f"The scenario {name!r} failed: {self.failures[name]}")
         if name not in self._results:

@@ -1,0 +1,103 @@
+"""All that effects, imputation and checks know of a fitted model."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from causalimpute.arrays import Array, blocks
+from causalimpute.design import Design, Units
+from causalimpute.design.triangle import sizes, sums
+from causalimpute.families import Family, Parameters
+from causalimpute.parallel import map_threads
+
+VALUES_PER_TASK = 2**18
+
+
+@dataclass(frozen=True)
+class LinearMean:
+    """An expected outcome that is linear in the basis, so that its averages have closed forms."""
+
+    design: Design
+    coefficients: Array  # (arms, draws, width)
+    group_effects: tuple[Array, ...]  # for each grouping, (draws, groups, terms)
+    sigma: Array | None  # (draws, arms), if the errors are normal with one SD in each arm
+
+    def means(self, factors: Array, code: Array | None) -> Array:
+        """The mean expected outcome of sets of units under each arm: (draws, sets, arms).
+
+        It comes from each set's factor. Given `code`, each unit's set, it includes the units'
+        group effects, and only then costs anything per row.
+        """
+        size = np.maximum(sizes(factors), 1)
+        means = (self.coefficients @ (sums(factors)[:, :-1].T / size)).transpose(1, 2, 0)
+        for i, grouping in enumerate(self.design.groupings if code is not None else ()):
+            units, shape = self.design.rows.units, (len(size), len(grouping.levels))
+            for arm, t in np.ndindex(means.shape[2], len(grouping.terms)):
+                share = units.basis @ grouping.maps[arm, :, t] / size[code]
+                weights = sparse.csr_array((share, (code, units.groups[i])), shape)
+                means[:, :, arm] += self.group_effects[i][:, :, t] @ weights.T
+        return means
+
+
+class OutcomeModel(ABC):
+    """A family, and draws of its parameters for any of the experiment's units under any arm."""
+
+    @property
+    @abstractmethod
+    def design(self) -> Design: ...
+
+    @property
+    @abstractmethod
+    def family(self) -> Family: ...
+
+    @property
+    @abstractmethod
+    def chains(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """The number of draws, with the chains end to end."""
+
+    @property
+    @abstractmethod
+    def seed(self) -> int:
+        """The source of every random stream that is derived from these draws."""
+
+    @abstractmethod
+    def parameters(self, units: Units, arm: int, draws: slice | Array = slice(None)) -> Parameters:
+        """The family's parameters for these units under one arm."""
+
+    @abstractmethod
+    def thin(self, draws: int) -> Self:
+        """The same model with only the draws at `spaced(draws)`."""
+
+    @property
+    def linear(self) -> LinearMean | None:
+        """Closed forms, from a model that has them. Nothing may depend on there being any."""
+        return None
+
+    @property
+    def family_is_default(self) -> bool:
+        """Whether we chose the family, and so answer for it."""
+        return False
+
+    def spaced(self, draws: int) -> Array:
+        """Positions of `draws` evenly spaced draws from each chain, or of all that there are."""
+        available = self.size // self.chains
+        within = np.arange(min(draws, available)) * available // min(draws, available)
+        return (np.arange(self.chains)[:, None] * available + within).ravel()
+
+    def over_units(self, count: int, work: Callable[[slice], Array], label: str) -> Array:
+        """Join, along its first axis, the work on blocks of units small enough for all draws."""
+        return np.concatenate(map_threads(work, blocks(count, VALUES_PER_TASK // self.size), label))
+
+    def over_draws(self, units: int, work: Callable[[slice], Array], label: str) -> Array:
+        """Join, along its first axis, the work on blocks of draws small enough for all units."""
+        return np.concatenate(map_threads(work, blocks(self.size, VALUES_PER_TASK // units), label))
