@@ -1,14 +1,19 @@
 """Data frame -> checked arrays: formula, arms, centring."""
 
 from causalimpute.design.build import Options, build_design
-from causalimpute.design.containers import Design, Grouping, Rows, Units, own_rows
+from causalimpute.design.containers import Design, Grouping, ScaleTerms, own_rows
 from causalimpute.design.new_units import encode_new
+from causalimpute.design.rows import Rows, Units
+from causalimpute.design.source import Source, Subgroups
 
 __all__ = [
     "Design",
     "Grouping",
     "Options",
     "Rows",
+    "ScaleTerms",
+    "Source",
+    "Subgroups",
     "Units",
     "build_design",
     "encode_new",

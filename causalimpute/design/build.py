@@ -14,7 +14,7 @@ from causalimpute.arrays import Array
 from causalimpute.design import centring
 from causalimpute.design.arms import choose_treatment, refuse_typos, settle_arms
 from causalimpute.design.coding import refuse_infinite
-from causalimpute.design.containers import Design, Grouping, Rows, Units
+from causalimpute.design.containers import Design, Grouping, ScaleTerms
 from causalimpute.design.encoder import Encoder, Values
 from causalimpute.design.formula import Formula, parse_formula
 from causalimpute.design.frames import (
@@ -27,8 +27,9 @@ from causalimpute.design.frames import (
 from causalimpute.design.identify import TOLERANCE, dependent_columns, rounding_noise, stacked
 from causalimpute.design.names import aligned
 from causalimpute.design.outcome import as_outcome, outcome_values, settle_event
+from causalimpute.design.rows import Rows, Units
 from causalimpute.design.screening import Screened, refuse_gaps, screen
-from causalimpute.design.triangle import merge, reduce_strata, sizes
+from causalimpute.design.triangle import merge
 from causalimpute.exceptions import CausalImputeError, RedundantColumnWarning, listing, warn
 from causalimpute.parallel import serial_blas
 
@@ -46,6 +47,7 @@ class Options:
     binary: bool | None = None  # whether the family wants a two-valued outcome; None to decide
     context: Mapping[str, Any] = field(default_factory=dict)
     caller: str = "Model"  # what the user called, so that errors offer only what it takes
+    sigma: str | None = None  # the terms of the regression for the scale
 
 
 @dataclass(frozen=True)
@@ -70,16 +72,20 @@ class Reader:
         return Rows(units, y, arm, screened.data)
 
     def reduce(self, rows: Rows) -> Array:
-        arms = len(self.encoder.arms.labels)
-        y = np.where(np.isnan(rows.y), 0.0, rows.y)
-        return reduce_strata(rows.units.basis, y, rows.stratum(arms), 2 * arms)
+        return rows.factors(len(self.encoder.arms.labels))[0]
 
 
 @serial_blas()
 def build_design(text: str, data: Any, options: Options) -> Design:
     data = as_frame(data)
     formula = parse_formula(
-        text, list(data), len(data), options.context, options.exposure, data.index.names
+        text,
+        list(data),
+        len(data),
+        options.context,
+        options.exposure,
+        data.index.names,
+        sigma=options.sigma,
     )
     for name in set(formula.columns) - set(data):  # the caller's own arrays
         data[name] = aligned(name, options.context[name], data.index)
@@ -90,7 +96,15 @@ def build_design(text: str, data: Any, options: Options) -> Design:
     reader, values = settle(formula, screened, treatment, options, defaultdict(dict))
     rows = reader.read(screened, values)
     origin = centre_basis(rows.units.basis)
-    return assemble(reader, reader.reduce(rows), origin, screened, options, rows)
+    return assemble(
+        reader,
+        reader.reduce(rows),
+        rows.counts(len(reader.encoder.arms.labels))[0],
+        origin,
+        screened,
+        options,
+        rows,
+    )
 
 
 def find_treatment(formula: Formula, frame: pd.DataFrame, options: Options) -> str:
@@ -100,6 +114,11 @@ def find_treatment(formula: Formula, frame: pd.DataFrame, options: Options) -> s
     if treatment in (*formula.outcome.columns, *formula.labels_and_exposure):
         raise CausalImputeError(
             f"The treatment {treatment!r} cannot also be the outcome, a grouping or the exposure."
+        )
+    if any(treatment in factor.columns for term in formula.scale for factor in term):
+        raise CausalImputeError(
+            f'Remove the treatment {treatment!r} from sigma=: under variance="separate", each arm '
+            "has its own scale already."
         )
     return treatment
 
@@ -139,6 +158,7 @@ def centre_basis(basis: Array) -> Array:
 def assemble(
     reader: Reader,
     factors: Array,
+    counts: Array,
     origin: Array,
     screened: Screened,
     options: Options,
@@ -147,7 +167,8 @@ def assemble(
     """Choose the model's columns from the factors of a basis centred at `origin`."""
     encoder = reader.encoder
     formula, arms = encoder.formula, encoder.arms
-    refuse_typos(arms, sizes(factors).reshape(2, -1).sum(axis=0))
+    counts = counts.reshape(2, -1)
+    refuse_typos(arms, counts.sum(axis=0))
     fixed, *varying = encoder.columns
     written = fixed.maps(len(arms.labels), len(origin))
     if (written == written[0]).all():
@@ -156,8 +177,11 @@ def assemble(
         )
     maps, roles = centring.shift_origin(written, origin), centring.find_roles(written)
 
-    single = any(single_precision(screened.data[name]) for name in formula.variables)
-    keep = _useful_columns(maps, roles, factors, 5e-7 if single else TOLERANCE)
+    single = any(
+        single_precision(screened.data[name]) for f in formula.factors for name in f.columns
+    )
+    tolerance = 5e-7 if single else TOLERANCE
+    keep = _useful_columns(maps, roles, factors, tolerance)
     redundant = [name for j, name in enumerate(fixed.names) if j not in keep]
     redundant += [
         n for n, c in encoder.codings.items() if c.levels is not None and len(c.levels) < 2
@@ -185,7 +209,7 @@ def assemble(
         if options.center and "intercept" in kinds:
             group_maps = centring.centre_slopes(group_maps, kinds)
         groupings.append(Grouping(":".join(group.by), levels, columns.names, group_maps))
-        _check_grouping(groupings[-1], factors)
+        _check_grouping(groupings[-1], factors, int(counts.sum()))
 
     return Design(
         formula=formula.text,
@@ -202,12 +226,34 @@ def assemble(
         maps=maps,
         origin=origin,
         factors=factors,
+        counts=counts,
         groupings=tuple(groupings),
         gaps=screened.gaps,
         dropped=screened.dropped,
         in_memory=rows,
         encoder=encoder,
+        scale_terms=_scale_terms(encoder, factors, origin, tolerance),
     )
+
+
+def _scale_terms(
+    encoder: Encoder, factors: Array, origin: Array, tolerance: float
+) -> ScaleTerms | None:
+    columns, text = encoder.scale_columns, encoder.formula.sigma
+    if columns is None or text is None:
+        return None
+    written = columns.maps(len(encoder.arms.labels), len(origin))[:1]
+    maps, roles = centring.shift_origin(written, origin), centring.find_roles(written)
+    intercept, *keep = _useful_columns(maps, roles, factors, tolerance)
+    if not keep:
+        raise CausalImputeError(f"No term of sigma={text!r} varies between units. Leave it out.")
+    if redundant := [name for j, name in enumerate(columns.names) if j not in (intercept, *keep)]:
+        warn(
+            f"Left {listing(redundant)} out of sigma=: constant, or determined by its other terms.",
+            RedundantColumnWarning,
+        )
+    names, terms = (tuple(labels[j] for j in keep) for labels in (columns.names, columns.terms))
+    return ScaleTerms(text, names, terms, centring.centre_slopes(maps, roles)[0][:, keep])
 
 
 def _useful_columns(maps: Array, roles: list[str], factors: Array, tolerance: float) -> list[int]:
@@ -224,8 +270,8 @@ def _useful_columns(maps: Array, roles: list[str], factors: Array, tolerance: fl
 MAX_GROUP_EFFECTS = 50_000
 
 
-def _check_grouping(grouping: Grouping, factors: Array) -> None:
-    groups, units = len(grouping.levels), int(sizes(factors).sum())
+def _check_grouping(grouping: Grouping, factors: Array, units: int) -> None:
+    groups = len(grouping.levels)
     if not 2 <= groups < units or groups * len(grouping.terms) > MAX_GROUP_EFFECTS:
         raise CausalImputeError(
             f"{grouping.name!r} has {groups:,} groups in {units:,} rows. A multilevel term needs "

@@ -65,6 +65,7 @@ class Encoder:
     codings: dict[str, Coding] = field(default_factory=dict)
     products: dict[tuple[Atom, ...], int] = field(default_factory=lambda: {(): 0})
     columns: list[Columns] = field(default_factory=list)  # the fixed terms, then each group's
+    scale_columns: Columns | None = None
     group_levels: list[pd.Index] = field(default_factory=list)
 
     def fit(self, frame: pd.DataFrame, arm: Array, states: dict[str, dict[str, Any]]) -> Values:
@@ -77,6 +78,9 @@ class Encoder:
         for terms in (self.formula.terms, *(group.terms for group in self.formula.groups)):
             self._refuse_width(terms)
             self.columns.append(self._lay_out(terms, frame.iloc[:1]))
+        if self.formula.scale:
+            self._refuse_width(self.formula.scale)
+            self.scale_columns = self._lay_out(self.formula.scale, frame.iloc[:1])
         for group in self.formula.groups:
             self.group_levels.append(find_levels(_group_labels(frame, group.by))[1])
             for name in group.by:

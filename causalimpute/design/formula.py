@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
 import formulaic
@@ -39,11 +40,13 @@ class Formula:
     groups: tuple[GroupTerm, ...]
     variables: tuple[str, ...]  # columns of the terms, in the order written
     exposure: str | None
+    sigma: str | None = None
+    scale: tuple[Term, ...] = ()  # the terms of `sigma`, after an intercept
 
     @property
     def factors(self) -> list[Expression]:
-        """Every distinct factor after the `~`, those of multilevel terms included."""
-        terms = [*self.terms, *(term for group in self.groups for term in group.terms)]
+        """Every distinct factor after the `~`, with those of multilevel terms and the scale."""
+        terms = [*self.terms, *(term for group in self.groups for term in group.terms), *self.scale]
         return list(dict.fromkeys(factor for term in terms for factor in term))
 
     @property
@@ -66,6 +69,7 @@ def parse_formula(
     exposure: str | None = None,
     index_names: Sequence[Any] = (),
     partial: bool = False,
+    sigma: str | None = None,
 ) -> Formula:
     if not isinstance(text, str):
         raise CausalImputeError(
@@ -73,11 +77,27 @@ def parse_formula(
         )
     if exposure is not None and not isinstance(exposure, str):
         raise CausalImputeError("exposure= is the name of a column.")
+    if sigma is not None and not isinstance(sigma, str):
+        raise CausalImputeError('sigma= is text, as sigma="x + tier".')
+    scope = Scope(tuple(columns), rows, context, {}, tuple(index_names), partial)
+    with _explaining(text, columns):
+        formula = _Parser(text, scope).formula(exposure)
+    if sigma is not None:
+        with _explaining(sigma, columns):
+            formula = replace(formula, sigma=sigma, scale=_Parser(sigma, scope).scale(formula))
+    for name, count in Counter(factor.text for factor in formula.factors).items():
+        if count > 1:
+            raise CausalImputeError(f"{name} is both a column and a term. Rename the column.")
+    return formula
+
+
+@contextmanager
+def _explaining(text: str, columns: Sequence[str]) -> Iterator[None]:
+    """Turn a failure to parse `text` into a refusal that says how to write it."""
     # Some names parse well without backticks, as something else.
     _suggest_backticks(text, [name for name in columns if re.search(r"[-+/^*:]", name)])
-    scope = Scope(tuple(columns), rows, context, {}, tuple(index_names), partial)
     try:
-        return _Parser(text, scope).formula(exposure)
+        yield
     except (FormulaicError, SyntaxError, CausalImputeError) as error:
         _suggest_backticks(
             text, [name for name in columns if not _is_plain(name.strip().replace(".", ""))]
@@ -140,11 +160,24 @@ class _Parser:
                 f"The outcome {outcome[0][0].text} also appears after the ~. Remove it there."
             )
         ordered = tuple(sorted(terms, key=len))
-        formula = Formula(self.text, outcome[0][0], ordered, groups, tuple(variables), exposure)
-        for name, count in Counter(factor.text for factor in formula.factors).items():
-            if count > 1:
-                raise CausalImputeError(f"{name} is both a column and a term. Rename the column.")
-        return formula
+        return Formula(self.text, outcome[0][0], ordered, groups, tuple(variables), exposure)
+
+    def scale(self, formula: Formula) -> tuple[Term, ...]:
+        """The terms of `sigma=`. Each arm has its own intercept, whatever is written."""
+        operators = "".join(t.token for t in tokenize(self.source) if t.kind.value == "operator")
+        if "|" in operators:
+            raise CausalImputeError(
+                "sigma= takes no multilevel term. Write the groups as labels, as C(school)."
+            )
+        if "~" in operators or any(token.token == "." for token in tokenize(self.source)):
+            raise CausalImputeError('sigma= names its terms, with no ~ or dot: sigma="x + tier".')
+        terms = sorted((term for term in self._terms(self.source) if term), key=len)
+        used = {name for term in terms for factor in term for name in factor.columns}
+        if set(formula.outcome.columns) <= used:
+            raise CausalImputeError(
+                f"The outcome {formula.outcome.text} also appears in sigma=. Remove it there."
+            )
+        return ((), *terms)
 
     def _sides(self) -> tuple[str, str]:
         operators = [t for t in tokenize(self.source) if t.kind.value == "operator"]

@@ -9,9 +9,10 @@ import pandas as pd
 
 from causalimpute.arrays import Array
 from causalimpute.design.coding import Coding
-from causalimpute.design.containers import Design, Units
+from causalimpute.design.containers import Design
 from causalimpute.design.encoder import Encoder
 from causalimpute.design.frames import as_frame, clean_columns, missing_rows
+from causalimpute.design.rows import Units
 from causalimpute.exceptions import CausalImputeError, listing
 
 _PROBE_ROWS = 200

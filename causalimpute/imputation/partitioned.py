@@ -86,7 +86,7 @@ def lazy_frame(totals: Totals, rules: Rules, summarise: Callable[..., pd.DataFra
     partitions = _partitions(totals)
     frame = partitions.frame()[0].simplify()
     one = summarise(
-        Tables(totals.posterior, rules, partitions.witness, None), positions=np.arange(1)
+        Tables(totals.posterior, rules, partitions.examples, None), positions=np.arange(1)
     )
     meta = one.iloc[:0].set_axis(frame._meta.index)
     imputer, arguments = _prepare(totals, rules, frame)

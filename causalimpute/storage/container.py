@@ -20,7 +20,7 @@ from causalimpute.exceptions import CausalImputeError
 if TYPE_CHECKING:
     import xarray as xr
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 GROUP = "causalimpute"
 
 type Json = Any

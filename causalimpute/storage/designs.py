@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
+import numpy as np
 import pandas as pd
 
-from causalimpute.design import Design, Grouping, Rows, Units
+from causalimpute.design import Design, Grouping, Rows, ScaleTerms, Units
 from causalimpute.design.frames import clean_columns
 from causalimpute.design.names import find_column, unknown_column
+from causalimpute.design.triangle import sizes
 from causalimpute.exceptions import CausalImputeError
 from causalimpute.storage import labels, scalars
 from causalimpute.storage.container import Arrays, Json
@@ -35,6 +37,7 @@ def write(design: Design, keep: Sequence[str], arrays: Arrays) -> Json:
         "maps": arrays.put("maps", design.maps),
         "origin": arrays.put("origin", design.origin),
         "factors": arrays.put("factors", design.factors),
+        "counts": design.counts.tolist(),
         "groupings": [
             {
                 "name": grouping.name,
@@ -44,6 +47,7 @@ def write(design: Design, keep: Sequence[str], arrays: Arrays) -> Json:
             }
             for i, grouping in enumerate(design.groupings, 1)
         ],
+        "scale_terms": design.scale_terms and _write_scale(design.scale_terms, arrays),
         "gaps": [[column, arm, count] for (column, arm), count in design.gaps.items()],
         "dropped": design.dropped,
         "rows": design.in_memory
@@ -52,6 +56,9 @@ def write(design: Design, keep: Sequence[str], arrays: Arrays) -> Json:
 
 
 def read(entry: Json, arrays: Arrays) -> Design:
+    if "counts" not in entry:  # format 1, in which every row stands for one unit
+        counts = sizes(arrays[entry["factors"]]).reshape(2, -1)
+        entry = {**entry, "counts": counts, "scale_terms": None}
     return Design(
         formula=entry["formula"],
         outcome=entry["outcome"],
@@ -67,6 +74,7 @@ def read(entry: Json, arrays: Arrays) -> Design:
         maps=arrays[entry["maps"]],
         origin=arrays[entry["origin"]],
         factors=arrays[entry["factors"]],
+        counts=np.array(entry["counts"], np.int64),
         groupings=tuple(
             Grouping(
                 g["name"], labels.read(g["levels"], arrays), tuple(g["terms"]), arrays[g["maps"]]
@@ -77,7 +85,20 @@ def read(entry: Json, arrays: Arrays) -> Design:
         dropped=entry["dropped"],
         in_memory=entry["rows"] and _read_rows(entry["rows"], arrays),
         encoder=None,
+        scale_terms=_read_scale(entry["scale_terms"], arrays),
     )
+
+
+def _write_scale(scale: ScaleTerms, arrays: Arrays) -> Json:
+    matrix = arrays.put("scale_matrix", scale.matrix)
+    return {"formula": scale.formula, "names": scale.names, "terms": scale.terms, "matrix": matrix}
+
+
+def _read_scale(entry: Json, arrays: Arrays) -> ScaleTerms | None:
+    if entry is None:
+        return None
+    names, terms = tuple(entry["names"]), tuple(entry["terms"])
+    return ScaleTerms(entry["formula"], names, terms, arrays[entry["matrix"]])
 
 
 def _write_rows(rows: Rows, wanted: Sequence[str], arrays: Arrays) -> Json:

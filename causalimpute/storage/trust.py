@@ -29,7 +29,10 @@ def rebuild_encoder(design: Design, context: Mapping[str, Any]) -> Encoder:
 def _refit(design: Design, context: Mapping[str, Any]) -> Encoder:
     rows = design.rows
     columns = [name for name in rows.data.columns if name in design.columns]
-    formula = parse_formula(design.formula, columns, None, context, design.exposure, partial=True)
+    sigma = None if design.scale_terms is None else design.scale_terms.formula
+    formula = parse_formula(
+        design.formula, columns, None, context, design.exposure, partial=True, sigma=sigma
+    )
     frame = clean_columns(rows.data, formula.columns)
     encoder = Encoder(formula, settle_arms(formula, frame[design.treatment], design.arms[0]))
     values = encoder.fit(frame, rows.arm, defaultdict(dict))

@@ -54,6 +54,11 @@ def refuse_family(name: str, because: str = "") -> CausalImputeError:
 
 @serial_blas()
 def build_partitioned(text: str, data: DaskFrame, options: Options) -> Design:
+    if options.sigma is not None:
+        raise CausalImputeError(
+            "sigma= needs every row at once, which a model of a Dask frame never gathers. "
+            f"Leave it out, or {_IN_MEMORY}."
+        )
     names = [str(name) for name in data.columns]
     index = data._meta.index.names
     formula = parse_formula(text, names, None, options.context, options.exposure, index)
@@ -93,7 +98,15 @@ def build_partitioned(text: str, data: DaskFrame, options: Options) -> Design:
     step = np.r_[0.0, sums(factors)[:, 1:-1].sum(axis=0) / sizes(factors).sum()]
     factors[:, 0, :-1] -= factors[:, 0, :1] * step
     reducer = replace(reducer, origin=reducer.origin + step)
-    design = assemble(reducer.reader, factors, reducer.origin, witness, options, None)
+    design = assemble(
+        reducer.reader,
+        factors,
+        reduction.counts.sum(axis=0),
+        reducer.origin,
+        witness,
+        options,
+        None,
+    )
     return replace(design, partitions=Partitions(data, reducer, reduction.counts))
 
 

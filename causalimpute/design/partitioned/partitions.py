@@ -12,13 +12,14 @@ import numpy as np
 import pandas as pd
 
 from causalimpute.arrays import Array
-from causalimpute.design.containers import Rows, check_subgroups, find_subgroups
 from causalimpute.design.frames import clean_columns
 from causalimpute.design.labels import codes_among, find_levels
 from causalimpute.design.names import find_column, unknown_column
 from causalimpute.design.partitioned import graph
 from causalimpute.design.partitioned.graph import DaskFrame
 from causalimpute.design.partitioned.reduction import Reducer, merge_strata
+from causalimpute.design.rows import Rows, check_subgroups, find_subgroups
+from causalimpute.design.source import Merge, Source, Subgroups, Work
 from causalimpute.design.triangle import reduce_strata, sizes
 from causalimpute.exceptions import CausalImputeError
 
@@ -26,7 +27,7 @@ _BY = "__causalimpute_by__"
 
 
 @dataclass(frozen=True)
-class Partitions:
+class Partitions(Source):
     data: DaskFrame
     reducer: Reducer
     counts: Array  # (partitions, strata)
@@ -37,7 +38,7 @@ class Partitions:
         return _unpickle, (cloudpickle.dumps((self.data, self.reducer, self.counts)),)
 
     @cached_property
-    def witness(self) -> Rows:
+    def examples(self) -> Rows:
         """A few of the rows, which show every level in every stratum that has it."""
         return self.reducer.read(self.reducer.witness)
 
@@ -64,6 +65,20 @@ class Partitions:
             raise changed_error()
         return parts
 
+    def subgroups(self, by: Any) -> Subgroups:
+        factors, labels = self.reduce_by(by)
+        return Subgroups(by, labels, sizes(factors), None, lambda: factors)
+
+    def reduce[T](self, work: Work[T], merge: Merge[T], by: Any = None) -> T:
+        groups = None if by is None else self._divide(by)
+        frame, name = self.frame(groups and groups.by)
+        job = graph.shared(_Pass(self.reducer, work, merge, name, groups and groups.labels))
+        leaves = [graph.attempt(_Pass.read, job, part) for part in graph.split(frame)]
+        results, counts = graph.fold(leaves, _Pass.join, job)
+        if np.any(counts != self.counts.sum(axis=0)):
+            raise changed_error()
+        return results[0]
+
     def reduce_by(self, by: Any) -> tuple[Array, pd.Index]:
         """Factors (subgroups, strata, ...) and the subgroups' labels, from one more pass."""
         frame, name = self.frame(by)
@@ -79,6 +94,31 @@ class Partitions:
                 raise changed_error()
             self._reduced_by[key] = factors, labels
         return self._reduced_by[key]
+
+
+@dataclass(frozen=True)
+class _Pass[T]:
+    """Each step gives a list of one result, or of none for no rows, and the units by stratum."""
+
+    reducer: Reducer
+    work: Work[T]
+    merge: Merge[T]
+    by: str | None
+    labels: pd.Index | None
+
+    def read(self, part: pd.DataFrame) -> tuple[list[T], Any]:
+        found: tuple[list[T], Any] = [], 0
+        for piece in self.reducer.pieces(self.reducer.screener(part)):
+            rows = self.reducer.read(piece)
+            codes = None if self.by is None else subgroup_codes(rows, self.by, self.labels)
+            counts = rows.counts(self.reducer.shape[0] // 2)[0]
+            found = self.join([found, ([self.work(rows, codes)], counts)])
+        return found
+
+    def join(self, parts: Sequence[tuple[list[T], Any]]) -> tuple[list[T], Any]:
+        results = [result for found, _ in parts for result in found]
+        merged = [self.merge(results)] if len(results) > 1 else results
+        return merged, sum(counts for _, counts in parts)
 
 
 def _unpickle(payload: bytes) -> Partitions:

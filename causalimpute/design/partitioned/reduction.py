@@ -12,11 +12,11 @@ import pandas as pd
 from causalimpute.arrays import Array, blocks
 from causalimpute.design.build import Reader, Screened, screen
 from causalimpute.design.coding import Coding, NotFiniteError
-from causalimpute.design.containers import Rows
 from causalimpute.design.formula import Formula
 from causalimpute.design.frames import as_frame, clean_columns
 from causalimpute.design.new_units import refuse_pooling
 from causalimpute.design.partitioned.transforms import unscaled
+from causalimpute.design.rows import Rows
 from causalimpute.design.triangle import merge, sizes
 
 _VALUES_AT_ONCE = 2**24  # of the basis, which can be far wider than the partition

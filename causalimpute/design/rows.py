@@ -1,0 +1,129 @@
+"""A block of the experiment's units as arrays, and its division into subgroups."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from causalimpute.arrays import Array
+from causalimpute.design.frames import clean_column, clean_columns
+from causalimpute.design.labels import check_labels, find_levels
+from causalimpute.design.names import aligned, find_column
+from causalimpute.design.triangle import reduce_strata
+from causalimpute.exceptions import CausalImputeError, listing
+
+
+@dataclass(frozen=True)
+class Units:
+    """What a prediction needs to know of some units."""
+
+    basis: Array  # (units, width): ones, then the covariate columns less their means in the fit
+    offset: Array | None = None  # log exposure
+    groups: tuple[Array | None, ...] = ()  # codes for each multilevel term; None for a new group
+    row: Array | None = None  # positions in the data, for a model that knows its units by those
+
+    def __len__(self) -> int:
+        return len(self.basis)
+
+    def take(self, rows: Array | slice) -> Units:
+        parts = self.offset, self.row, *self.groups
+        offset, row, *groups = (None if a is None else a[rows] for a in parts)
+        return Units(self.basis[rows], offset, tuple(groups), row)
+
+    def distinct(self, *also: Array) -> tuple[Array, Array]:
+        """The first of each set of identical units, and the set that each unit is in."""
+        others = [a for a in (self.row, self.offset, *self.groups, *also) if a is not None]
+        code, count = np.zeros(len(self), np.int64), 1
+        for column in (*self.basis.T[1:], *others):
+            codes, values = pd.factorize(column)
+            if len(values) == len(self):
+                return np.arange(len(self)), np.arange(len(self))
+            code, count = code * len(values) + codes, count * len(values)
+            if count > 2**31:
+                code, seen = pd.factorize(code)
+                count = len(seen)
+        code, seen = pd.factorize(code)
+        first = np.empty(len(seen), np.intp)
+        first[code[::-1]] = np.arange(len(self))[::-1]
+        return first, code
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The units of the experiment."""
+
+    units: Units
+    y: Array  # NaN where the outcome is missing
+    arm: Array
+    data: pd.DataFrame  # the user's columns and index, for these rows
+    from_file: bool = False  # if so, `data` has only the columns that were saved
+
+    def stratum(self, arms: int) -> Array:
+        """A unit's arm, plus the number of arms if its outcome is missing."""
+        return self.arm + arms * np.isnan(self.y)
+
+    def counts(self, arms: int, subgroup: Array | None = None, subgroups: int = 1) -> Array:
+        """The number of units by (subgroup, stratum)."""
+        cell = self._cell(arms, subgroup)
+        return np.bincount(cell, minlength=subgroups * 2 * arms).reshape(subgroups, -1)
+
+    def factors(self, arms: int, subgroup: Array | None = None, subgroups: int = 1) -> Array:
+        """The R factors of `[basis, y]` by (subgroup, stratum). A missing outcome counts as 0."""
+        y = np.where(np.isnan(self.y), 0.0, self.y)
+        cell = self._cell(arms, subgroup)
+        factors = reduce_strata(self.units.basis, y, cell, subgroups * 2 * arms)
+        return factors.reshape(subgroups, 2 * arms, *factors.shape[1:])
+
+    def _cell(self, arms: int, subgroup: Array | None) -> Array:
+        stratum = self.stratum(arms)
+        return stratum if subgroup is None else subgroup * 2 * arms + stratum
+
+    def column(self, name: str) -> pd.Series:
+        if self.from_file and find_column(name, self.data.columns) is None:
+            raise CausalImputeError(
+                f"The saved result has no column {name!r}, only {listing(self.data.columns, 40)}. "
+                f"Pass the labels themselves, as by=data[{name!r}], or save with keep=[{name!r}]."
+            )
+        return clean_columns(self.data, [name])[name]
+
+    def subgroups(self, by: Any) -> tuple[Array, pd.Index]:
+        """Codes and labels from a column name, or from one label for each unit."""
+        if isinstance(by, str):
+            column = self.column(by)
+        else:
+            by = aligned("by=", by, self.data.index)
+            shape = (len(by),) if isinstance(by, list | tuple) else np.shape(by)
+            if shape != self.y.shape:
+                raise CausalImputeError(
+                    f"by= is one column's name, or one label for each of the {len(self.y):,} units "
+                    'in the model. For two columns, pass by=data["a"] + " " + data["b"].'
+                )
+            column = clean_column("by=", pd.Series(by)).rename(getattr(by, "name", None) or None)
+        return find_subgroups(column, int(column.isna().sum()))
+
+
+def find_subgroups(column: pd.Series, unlabelled: int) -> tuple[Array, pd.Index]:
+    name = "by=" if column.name is None else f"by={column.name!r}"
+    if unlabelled:
+        raise CausalImputeError(
+            f"{name} is missing for {unlabelled:,} of the units. Give those a label "
+            'of their own, as by=data[column].fillna("unknown").'
+        )
+    codes, labels = find_levels(column)
+    check_labels(str(column.name or "by="), labels, True)
+    return codes, check_subgroups(labels).rename(column.name)
+
+
+MAX_SUBGROUPS = 5_000
+
+
+def check_subgroups(labels: pd.Index) -> pd.Index:
+    if len(labels) > MAX_SUBGROUPS:
+        raise CausalImputeError(
+            f"by= makes {len(labels):,} subgroups, past the limit of {MAX_SUBGROUPS:,}. "
+            "Bin it, as with pd.qcut."
+        )
+    return labels
