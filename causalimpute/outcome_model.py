@@ -5,16 +5,22 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from causalimpute.arrays import Array, blocks
 from causalimpute.design import Design, Units
 from causalimpute.design.triangle import sizes, sums
+from causalimpute.exceptions import CausalImputeError
 from causalimpute.families import Family, Parameters
 from causalimpute.parallel import map_threads
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 VALUES_PER_TASK = 2**18
 
@@ -78,6 +84,11 @@ class OutcomeModel(ABC):
     def thin(self, draws: int) -> Self:
         """The same model with only the draws at `spaced(draws)`."""
 
+    @cached_property
+    def parameter_draws(self) -> pd.DataFrame:
+        """A column for each parameter, under the name that a summary shows."""
+        return pd.DataFrame(index=range(self.size))
+
     @property
     def linear(self) -> LinearMean | None:
         """Closed forms, from a model that has them. Nothing may depend on there being any."""
@@ -87,6 +98,28 @@ class OutcomeModel(ABC):
     def family_is_default(self) -> bool:
         """Whether we chose the family, and so answer for it."""
         return False
+
+    @property
+    def supplied_idata(self) -> xr.DataTree | None:
+        """The draws under the user's own names, if the model is theirs."""
+        return None
+
+    def log_prior_terms(self) -> Array | None:
+        """Each source of evidence besides the outcomes, as log densities: (terms, draws).
+
+        There is a term for each free variable, potential and other observed variable of a model
+        that the user wrote. Our own models, whose priors are known by name, give None.
+        """
+        return None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the cached properties, which are quicker to remake than to send."""
+        kind = type(self)
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if not isinstance(getattr(kind, name, None), cached_property)
+        }
 
     def spaced(self, draws: int) -> Array:
         """Positions of `draws` evenly spaced draws from each chain, or of all that there are."""
@@ -101,3 +134,13 @@ class OutcomeModel(ABC):
     def over_draws(self, units: int, work: Callable[[slice], Array], label: str) -> Array:
         """Join, along its first axis, the work on blocks of draws small enough for all units."""
         return np.concatenate(map_threads(work, blocks(self.size, VALUES_PER_TASK // units), label))
+
+
+def require[M: OutcomeModel](kind: type[M], model: OutcomeModel, call: str, instead: str = "") -> M:
+    """`model` as a `Posterior`, for a call that needs our formula or our priors."""
+    if not isinstance(model, kind):
+        raise CausalImputeError(
+            f"{call} needs the formula and the priors of a ci.Model, and these results came from "
+            f"ci.from_pymc. {instead}".rstrip()
+        )
+    return model

@@ -17,8 +17,9 @@ from causalimpute.effects.contrasts import arm_index
 from causalimpute.estimate import Estimate
 from causalimpute.exceptions import CausalImputeError, check_flag, check_probability
 from causalimpute.fitted import Fitted
-from causalimpute.inference.datatree import to_datatree
+from causalimpute.imputation.completed import datatree
 from causalimpute.inference.densities import log_likelihood_group, log_prior_group
+from causalimpute.outcome_model import require
 from causalimpute.posterior import Posterior
 from causalimpute.sensitivity import PowerSensitivity, PriorSensitivity, RhoSensitivity
 from causalimpute.storage import load_posterior, save_posterior
@@ -32,9 +33,11 @@ if TYPE_CHECKING:
     import xarray as xr
     from matplotlib.axes import Axes
 
+_IN_IDATA = "Your own variables are in idata."
+
 
 class Results(Fitted, Reported):
-    """A fitted model. Made by `Model.fit`, `Model.results_from` or `load`.
+    """A fitted model. Made by `Model.fit`, `Model.results_from`, `from_pymc` or `load`.
 
     The average effects take these arguments:
 
@@ -58,77 +61,82 @@ class Results(Fitted, Reported):
     (2, 4)
     """
 
-    def __init__(self, posterior: Posterior) -> None:
-        super().__init__(posterior)
-        self._posterior = posterior
-
     def __reduce__(self) -> tuple[Any, ...]:
-        return Results, (Posterior(self._posterior.spec, self._posterior.run),)
+        return Results, (self.outcome_model,)
+
+    def _posterior(self, call: str, instead: str = "") -> Posterior:
+        return require(Posterior, self.outcome_model, call, instead)
 
     # As in statsmodels
 
     @property
+    def _coefficients(self) -> pd.DataFrame:
+        """For a model of the user's own, every parameter counts as a coefficient."""
+        model = self.outcome_model
+        return model.coefficient_draws if isinstance(model, Posterior) else model.parameter_draws
+
+    @property
     def params(self) -> pd.Series:
         """Posterior means of the coefficients."""
-        return self._posterior.coefficient_draws.mean()
+        return self._coefficients.mean()
 
     @property
     def bse(self) -> pd.Series:
         """Posterior standard deviations of the coefficients."""
-        return self._posterior.coefficient_draws.std()
+        return self._coefficients.std()
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Equal-tailed intervals of the coefficients, in columns 0 and 1."""
         tail = check_probability("alpha", alpha) / 2
-        return self._posterior.coefficient_draws.quantile([tail, 1 - tail]).T.set_axis(
-            [0, 1], axis=1
-        )
+        return self._coefficients.quantile([tail, 1 - tail]).T.set_axis([0, 1], axis=1)
 
     def cov_params(self) -> pd.DataFrame:
         """Posterior covariance of the coefficients."""
-        return self._posterior.coefficient_draws.cov()
+        return self._coefficients.cov()
 
     @property
     def nobs(self) -> int:
         """The number of units, with any whose outcome is imputed."""
-        return self._design.size
+        return self.outcome_model.design.size
 
     @cached_property
     def _fitted(self) -> Array:
-        return prediction.fitted_values(self._posterior)
+        return prediction.fitted_values(self.outcome_model)
 
     @property
     def fittedvalues(self) -> pd.Series:
         """Each unit's expected outcome under its own arm, in the outcome's units."""
-        return pd.Series(self._fitted, self._design.rows.data.index)
+        return pd.Series(self._fitted, self.outcome_model.design.rows.data.index)
 
     @property
     def resid(self) -> pd.Series:
         """The outcome less `fittedvalues`."""
-        return self._design.rows.y - self.fittedvalues
+        return self.outcome_model.design.rows.y - self.fittedvalues
 
     def summary(self, rho: Any = None) -> Report:
         """The model, its effects and its parameters, as text or HTML.
 
         Finite-sample rows are at `rho`, or at both 0 and 1 without it.
         """
-        return summarise(self, self._posterior, rho)
+        return summarise(self, self._posterior("summary()"), rho)
 
     # The draws
 
     @property
     def sampler(self) -> str:
         """``"direct"``, ``"nuts"``, both for a two-part model, or ``"user"``."""
-        return self._posterior.run.sampler
+        model = self.outcome_model
+        return model.run.sampler if isinstance(model, Posterior) else "user"
 
     @property
     def sigma(self) -> Estimate:
         """Each arm's scale or dispersion, control first."""
-        if (draws := self._posterior.run.values.get("sigma")) is None:
-            raise CausalImputeError(f"The {self._posterior.spec.family.name} family has no sigma.")
-        arms = arm_index(self._design)
+        posterior = self._posterior("sigma", _IN_IDATA)
+        if (draws := posterior.run.values.get("sigma")) is None:
+            raise CausalImputeError(f"The {posterior.family.name} family has no sigma.")
+        arms = arm_index(self.outcome_model.design)
         draws = np.broadcast_to(draws, (len(draws), len(arms)))
-        return Estimate(draws, self._posterior.chains, "sigma", {"arm": arms}, null=None)
+        return Estimate(draws, posterior.chains, "sigma", {"arm": arms}, null=None)
 
     def random_effects(self, grouping: str | None = None) -> Estimate:
         """How far each group's coefficients lie from the common ones, on the link scale.
@@ -136,12 +144,12 @@ class Results(Fitted, Reported):
         `grouping` is needed if there are several. For each group's treatment effect in the
         outcome's units, use ``ate(by=grouping)``.
         """
-        return prediction.random_effects(self._posterior, grouping)
+        return prediction.random_effects(self._posterior("random_effects()", _IN_IDATA), grouping)
 
     @cached_property
     def idata(self) -> xr.DataTree:
         """The draws for ArviZ, named as in `Model.pymc_model`."""
-        return to_datatree(self._posterior)
+        return datatree(self.outcome_model)
 
     def compute_log_likelihood(self) -> xr.DataTree:
         """Add each observed outcome's log likelihood to `idata`, for ArviZ, and return the tree.
@@ -152,7 +160,7 @@ class Results(Fitted, Reported):
         >>> res.compute_log_likelihood()["log_likelihood"]["y"].shape
         (4, 1000, 445)
         """
-        self.idata["log_likelihood"] = log_likelihood_group(self._posterior)
+        self.idata["log_likelihood"] = log_likelihood_group(self.outcome_model)
         return self.idata
 
     def compute_log_prior(self) -> xr.DataTree:
@@ -164,7 +172,8 @@ class Results(Fitted, Reported):
         >>> list(res.compute_log_prior()["log_prior"].data_vars)
         ['beta', 'sigma']
         """
-        self.idata["log_prior"] = log_prior_group(self._posterior)
+        posterior = self._posterior("compute_log_prior()", "Use pm.stats.compute_log_prior.")
+        self.idata["log_prior"] = log_prior_group(posterior)
         return self.idata
 
     # Units
@@ -176,13 +185,16 @@ class Results(Fitted, Reported):
         ``effect``; with more arms, of ``y[label]`` and ``effect[label]``. `data` needs neither
         outcome nor treatment. Without a grouping's column, the units belong to new groups.
         """
-        return prediction.predict(self._posterior, data, check_probability("prob", prob))
+        if data is not None:
+            self._posterior("predict() for new data", "Without data, it predicts the fitted units.")
+        return prediction.predict(self.outcome_model, data, check_probability("prob", prob))
 
     def effect_curve(self, covariate: str, at: Any = None, *, versus: Any = None) -> Estimate:
         """The expected effect with `covariate` set to each value of `at`, by default its range.
 
         It averages over the units' other covariates, and over new groups.
         """
+        self._posterior("effect_curve()", "Use ate(by=...) with bins of the covariate.")
         return prediction.effect_curve(self._contrasts("conditional", None), covariate, at, versus)
 
     def plot_effect(self, covariate: str, ax: Axes | None = None, *, prob: float = 0.95) -> Axes:
@@ -208,7 +220,8 @@ class Results(Fitted, Reported):
         >>> ci.load(path).ate(by="married").to_frame().shape
         (2, 4)
         """
-        save_posterior(self._posterior, path, keep)
+        instead = "Keep the draws with idata.to_netcdf(path), and call ci.from_pymc on them again."
+        save_posterior(self._posterior("save()", instead), path, keep)
 
     # How much is assumption
 
@@ -281,7 +294,7 @@ class Results(Fitted, Reported):
         return Check(self, draws, max_units)
 
     def _report(self) -> Report:
-        return describe_results(self._posterior)
+        return describe_results(self._posterior("repr"))
 
 
 def load(path: str | PathLike[str], *, trust_formula: bool = False) -> Results:

@@ -17,7 +17,7 @@ from causalimpute.effects.contrasts import effect_label
 from causalimpute.exceptions import CausalImputeError, listing
 from causalimpute.fitted import Fitted
 from causalimpute.inference.convergence import require_draws
-from causalimpute.posterior import Posterior
+from causalimpute.outcome_model import OutcomeModel
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -182,10 +182,10 @@ def _rank(results: list[Loo]) -> pd.DataFrame:
     return table.assign(high_k=[results[i].unreliable for i in table.index])
 
 
-def _scores(posterior: Posterior) -> str:
+def _scores(model: OutcomeModel) -> str:
     """What the likelihood gives the observed outcomes."""
-    family = posterior.family
+    family = model.family
     if family.jumps and not family.in_support(np.array([0.5]))[0]:
         return "probabilities"
-    at_zero = family.jumps and (posterior.design.rows.y == 0).any()
+    at_zero = family.jumps and (model.design.rows.y == 0).any()
     return "densities, and a probability at zero" if at_zero else "densities"

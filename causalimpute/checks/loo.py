@@ -9,7 +9,7 @@ import numpy as np
 
 from causalimpute.arrays import Array
 from causalimpute.inference.densities import pointwise_log_likelihood
-from causalimpute.posterior import Posterior
+from causalimpute.outcome_model import OutcomeModel
 
 # With many units each one's weights are nearly even, and few draws average them well.
 _VALUES_WANTED, _LEAST_DRAWS = 40_000_000, 400
@@ -35,18 +35,18 @@ def good_k(draws: int) -> float:
     return min(1 - 1 / math.log10(draws), 0.7)
 
 
-def loo(posterior: Posterior) -> Loo:
+def loo(model: OutcomeModel) -> Loo:
     from arviz_stats.base import array_stats
 
-    rows = posterior.design.rows
+    rows = model.design.rows
     seen = np.flatnonzero(~np.isnan(rows.y))
     first, same = rows.units.take(seen).distinct(rows.arm[seen], rows.y[seen])
     draws = max(_VALUES_WANTED // len(first), _LEAST_DRAWS)
-    posterior = posterior.thin(math.ceil(draws / posterior.chains))
+    model = model.thin(math.ceil(draws / model.chains))
     even = _EVEN_WEIGHTS if len(first) > _ALWAYS_SMOOTHED else 1 + 1e-6
 
     def work(block: slice) -> Array:
-        density = pointwise_log_likelihood(posterior, seen[first[block]])
+        density = pointwise_log_likelihood(model, seen[first[block]])
         least = density.min(axis=1)
         with np.errstate(all="ignore"):
             weights = np.exp(least[:, None] - density)  # the largest of each unit's is 1
@@ -57,6 +57,6 @@ def loo(posterior: Posterior) -> Loo:
                 elpd[uneven], k[uneven], p[uneven] = array_stats.loo(density[uneven, None])
         return np.column_stack([elpd, k, p])
 
-    elpd, k, p = posterior.over_units(len(first), work, "Cross-validating")[same].T
-    unreliable = int(np.count_nonzero(k > good_k(posterior.size)))
-    return Loo(elpd.copy(), float(p.sum()), posterior.size, unreliable)
+    elpd, k, p = model.over_units(len(first), work, "Cross-validating")[same].T
+    unreliable = int(np.count_nonzero(k > good_k(model.size)))
+    return Loo(elpd.copy(), float(p.sum()), model.size, unreliable)

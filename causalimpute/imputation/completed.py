@@ -11,13 +11,15 @@ import pandas as pd
 from causalimpute.arrays import Array, blocks, mean_and_interval
 from causalimpute.display.estimates import plot_forest
 from causalimpute.display.missing_outcomes import plot_missing_outcomes
-from causalimpute.effects.contrasts import arm_index, effect_label, unit_frame
+from causalimpute.effects.contrasts import Sets, arm_index, effect_label, unit_frame
 from causalimpute.estimate import labelled_draws
 from causalimpute.exceptions import CausalImputeError, check_count, check_probability, listing
-from causalimpute.imputation.partitioned import lazy_frame
+from causalimpute.imputation.partitioned import lazy_frame, partitioned_sums
+from causalimpute.imputation.sums import GaussianSums
 from causalimpute.imputation.tables import Tables
-from causalimpute.imputation.tiles import Rules
-from causalimpute.imputation.totals import Totals
+from causalimpute.imputation.tiles import Assumptions
+from causalimpute.inference.datatree import to_datatree
+from causalimpute.outcome_model import OutcomeModel, require
 from causalimpute.posterior import Posterior
 
 if TYPE_CHECKING:
@@ -29,14 +31,17 @@ _UNITS_RANKED = 2000
 
 
 class CompletedTable:
-    def __init__(self, posterior: Posterior, rules: Rules, totals: Totals | None) -> None:
-        self._posterior, self._rules, self._totals = posterior, rules, totals
-        self._design = posterior.design
+    def __init__(
+        self, model: OutcomeModel, assumptions: Assumptions, gaussian_sums: GaussianSums | None
+    ) -> None:
+        self._model, self._assumptions, self._gaussian_sums = model, assumptions, gaussian_sums
+        self._design = model.design
+        self._posterior, self._rules, self._totals = model, assumptions, gaussian_sums
 
     @cached_property
     def _tables(self) -> Tables:
-        noise = None if self._totals is None else self._totals.noise
-        return Tables(self._posterior, self._rules, self._design.rows, noise)
+        noise = None if self._gaussian_sums is None else self._gaussian_sums.noise
+        return Tables(self._model, self._assumptions, self._design.rows, noise)
 
     @cached_property
     def _whole(self) -> xr.DataArray:
@@ -75,15 +80,15 @@ class CompletedTable:
         draws
             How many evenly spaced draws to keep from each chain. All by default.
         """
-        positions = self._positions(units)
-        kept = None if draws is None else self._posterior.spaced(check_count("draws", draws))
+        positions = None if units is None else self._positions(units)
+        kept = None if draws is None else self._model.spaced(check_count("draws", draws))
         table = self._gather(positions, kept)
         index = self._design.rows.data.index
         coords = {
             "arm": arm_index(self._design),
-            "unit": index if units is None else index[positions],
+            "unit": index if positions is None else index[positions],
         }
-        chains = self._posterior.chains
+        chains = self._model.chains
         labelled = labelled_draws(table.transpose(1, 0, 2), chains, coords).rename(
             "potential_outcomes"
         )
@@ -99,8 +104,8 @@ class CompletedTable:
         ``effect[label]``. For a model of a Dask frame, the result is a lazy Dask frame.
         """
         summarise = partial(summarise_units, prob=check_probability("prob", prob))
-        if self._design.partitions is not None and self._totals is not None:
-            return lazy_frame(self._totals, self._rules, summarise)
+        if self._design.partitions is not None and self._gaussian_sums is not None:
+            return lazy_frame(self._gaussian_sums, self._assumptions, summarise)
         return summarise(self._tables)
 
     def plot_units(self, units: Any = None, ax: Axes | None = None, *, prob: float = 0.95) -> Axes:
@@ -108,7 +113,8 @@ class CompletedTable:
 
         By default it shows all units, or 2,000 of a larger experiment.
         """
-        positions, title = self._positions(units), f"Unit effects ({self._rules.copula.label})"
+        positions = None if units is None else self._positions(units)
+        title = f"Unit effects ({self._assumptions.copula.label})"
         if positions is None and self._design.size > _UNITS_RANKED:
             positions, title = self._some_units(_UNITS_RANKED), f"{title}, a sample"
         frame = summarise_units(self._tables, check_probability("prob", prob), positions)
@@ -128,7 +134,6 @@ class CompletedTable:
     def plot_missing(self, units: Any = None, ax: Axes | None = None) -> Axes:
         """Plot the predictive distributions of chosen units' missing outcomes; eight by default."""
         positions = self._some_units(8) if units is None else self._positions(units)
-        assert positions is not None
         if len(positions) > 40:
             raise CausalImputeError(f"Choose at most 40 units to plot, not {len(positions):,}.")
         rows, design = self._design.rows, self._design
@@ -137,10 +142,47 @@ class CompletedTable:
             np.where(np.isnan(rows.y), -1, rows.arm)[positions],
             rows.data.index[positions],
             [f"{design.treatment} = {arm}" for arm in design.arms],
-            f"Missing outcomes ({self._rules.copula.label})",
+            f"Missing outcomes ({self._assumptions.copula.label})",
             design.outcome,
             ax,
         )
+
+    @property
+    def idata(self) -> xr.DataTree:
+        """The fit's DataTree, with ``y0``, ``y1`` and ``effects`` as its posterior predictive."""
+        import xarray as xr
+
+        predictive = xr.merge([self.y0, self.y1, self.effects])
+        if "arm" in predictive.dims:  # the posterior's arms include control
+            predictive = predictive.rename(arm="treated_arm")
+        tree = datatree(self._model)
+        tree["posterior_predictive"] = predictive
+        return tree
+
+    def _means(self, sets: Sets) -> Array:
+        """The table's means: (draws, sets, arms)."""
+        if sets.by is None:
+            sums = self._stratum_sums
+            sums = sums.reshape(-1, sets.count, *sums.shape[1:]).sum(axis=0)
+        else:
+            sums = self._sums(sets)
+        return (sums / np.maximum(sets.sizes(), 1)[:, None, None]).transpose(2, 0, 1)
+
+    @cached_property
+    def _stratum_sums(self) -> Array:
+        """(strata, arms, draws)."""
+        if self._gaussian_sums is not None and self._assumptions.shift is None:
+            return self._gaussian_sums.sums(self._assumptions.copula, self._assumptions.noise)
+        return self._sums(None)
+
+    def _sums(self, sets: Sets | None) -> Array:
+        """Over sets, or else strata, from the tables themselves."""
+        if self._design.partitions is not None and self._gaussian_sums is not None:
+            return partitioned_sums(self._gaussian_sums, self._assumptions, sets)
+        if sets is not None:
+            return self._tables.sums(sets.codes(), sets.count)
+        arms = len(self._design.arms)
+        return self._tables.sums(self._design.rows.stratum(arms), 2 * arms)
 
     def _some_units(self, count: int) -> Array:
         """Units from the first chunk of every stratum, so that few tiles need be made."""
@@ -150,9 +192,7 @@ class CompletedTable:
             shares[:] = max(count // len(chunks), 1)
         return np.sort(np.concatenate([chunk.members[: shares[chunk.stratum]] for chunk in chunks]))
 
-    def _positions(self, units: Any) -> Array | None:
-        if units is None:
-            return None
+    def _positions(self, units: Any) -> Array:
         index = self._design.rows.data.index
         if isinstance(units, pd.Series) and units.dtype == bool and not units.index.equals(index):
             units = units.reindex(index, fill_value=False)
@@ -176,7 +216,7 @@ class CompletedTable:
 
     def _gather(self, positions: Array | None, draws: Array | None) -> Array:
         count = len(self._design.rows.y if positions is None else positions)
-        shape = len(self._design.arms), self._posterior.size if draws is None else len(draws), count
+        shape = len(self._design.arms), self._model.size if draws is None else len(draws), count
         if np.prod(shape, dtype=float) > MAX_TABLE_VALUES:
             raise CausalImputeError(
                 f"{shape[1]:,} draws of {count:,} units under {shape[0]} arms would take "
@@ -194,8 +234,15 @@ class CompletedTable:
         return table
 
 
+def datatree(model: OutcomeModel) -> xr.DataTree:
+    """A fresh tree of the draws, for ArviZ."""
+    if model.supplied_idata is not None:
+        return model.supplied_idata.copy(deep=True)
+    return to_datatree(require(Posterior, model, "idata"))
+
+
 def summarise_units(tables: Tables, prob: float, positions: Array | None = None) -> pd.DataFrame:
-    design, rows = tables.posterior.design, tables.rows
+    design, rows = tables.model.design, tables.rows
     chosen = slice(None) if positions is None else positions
     y, arm = rows.y[chosen], rows.arm[chosen]
     summaries = np.empty((len(y), 2 * tables.arms - 1, 3))

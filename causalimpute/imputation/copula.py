@@ -17,16 +17,18 @@ from causalimpute.priors import Prior
 
 
 @dataclass(frozen=True)
-class Given:
+class ConditionalNormal:
     """The scores of `arms` are `slope * observed score + root @ noise`, in each draw."""
 
     arms: list[int]
     slope: Array  # (draws or 1, missing arms)
     root: Array  # (draws or 1, missing arms, missing arms)
 
-    def at(self, draws: slice) -> Given:
+    def at(self, draws: slice) -> ConditionalNormal:
         return (
-            self if len(self.slope) == 1 else Given(self.arms, self.slope[draws], self.root[draws])
+            self
+            if len(self.slope) == 1
+            else ConditionalNormal(self.arms, self.slope[draws], self.root[draws])
         )
 
 
@@ -36,10 +38,10 @@ class Copula:
     label: str
 
     @cached_property
-    def _conditionals(self) -> dict[int, Given]:
+    def _conditionals(self) -> dict[int, ConditionalNormal]:
         return {}
 
-    def given(self, stratum: int) -> Given:
+    def given(self, stratum: int) -> ConditionalNormal:
         """For the units of one stratum: those past the number of arms have no observed score."""
         if stratum not in self._conditionals:
             count = self.matrices.shape[1]
@@ -47,7 +49,7 @@ class Copula:
             rows = self.matrices.take(arms, axis=1)
             slope = rows[:, :, stratum % count] * (stratum < count)
             left = rows.take(arms, axis=2) - slope[:, :, None] * slope[:, None, :]
-            self._conditionals[stratum] = Given(arms, slope, psd_root(left))
+            self._conditionals[stratum] = ConditionalNormal(arms, slope, psd_root(left))
         return self._conditionals[stratum]
 
 

@@ -18,8 +18,8 @@ from scipy import sparse
 from causalimpute.arrays import Array, Stream, blocks, generator
 from causalimpute.design import Rows
 from causalimpute.design.triangle import members_of
-from causalimpute.imputation.tiles import Rules, Tiler
-from causalimpute.imputation.totals import split_total
+from causalimpute.imputation.sums import split_total
+from causalimpute.imputation.tiles import Assumptions, Tiler
 from causalimpute.outcome_model import OutcomeModel
 from causalimpute.parallel import map_threads
 
@@ -38,16 +38,16 @@ class Chunk:
 class Tables:
     def __init__(
         self,
-        posterior: OutcomeModel,
-        rules: Rules,
+        model: OutcomeModel,
+        assumptions: Assumptions,
         rows: Rows,
         noise_totals: Sequence[Array] | None,
         partition: int = 0,
     ) -> None:
         """`noise_totals` fixes each stratum's summed noise; `partition` keys the streams."""
-        self.posterior, self.rules, self.rows = posterior, rules, rows
+        self.model, self.assumptions, self.rows = model, assumptions, rows
         self.noise_totals, self.partition = noise_totals, partition
-        self.arms, self.size = len(posterior.design.arms), len(rows.y)
+        self.arms, self.size = len(model.design.arms), len(rows.y)
         self.chunks: list[Chunk] = []
         start = 0
         for stratum, members in enumerate(members_of(rows.stratum(self.arms), 2 * self.arms)):
@@ -56,7 +56,7 @@ class Tables:
                 self.chunks.append(Chunk(len(self.chunks), stratum, within, span, members[piece]))
             start += len(members)
         draws = max(2**17 // min(max(self.size, 1), 2 * _CHUNK), 1)
-        self.blocks = blocks(posterior.size, min(draws, max(2**22 // max(self.size, 1), 2)))
+        self.blocks = blocks(model.size, min(draws, max(2**22 // max(self.size, 1), 2)))
 
     @cached_property
     def order(self) -> Array:
@@ -80,14 +80,13 @@ class Tables:
 
     @cached_property
     def _shares(self) -> list[Array]:
-        assert self.noise_totals is not None
         return [
             split_total(
                 total,
                 np.array([len(chunk.members) for chunk in self.chunks if chunk.stratum == s]),
-                generator(self.rules.seed, Stream.SHARES, self.partition, s),
+                generator(self.assumptions.seed, Stream.SHARES, self.partition, s),
             )
-            for s, total in enumerate(self.noise_totals)
+            for s, total in enumerate(self.noise_totals or ())
         ]
 
     def by_draws(self, work: Callable[[Array], Array], label: str | None) -> Array:
@@ -125,8 +124,8 @@ class Tables:
         position = self.position if units is None else self.position[units]
         starts = np.array([chunk.span.start for chunk in self.chunks])
         wanted = members_of(np.searchsorted(starts, position, "right") - 1, len(starts))
-        kept = np.arange(self.posterior.size) if draws is None else draws
-        cuts = np.searchsorted(kept, [block.start for block in self.blocks] + [self.posterior.size])
+        kept = np.arange(self.model.size) if draws is None else draws
+        cuts = np.searchsorted(kept, [block.start for block in self.blocks] + [self.model.size])
 
         def task(chunk: Chunk) -> None:
             where, tiler = wanted[chunk.number], self._tiler(chunk)
@@ -146,4 +145,4 @@ class Tables:
         units, y = self.rows.units.take(chunk.members), self.rows.y[chunk.members]
         share = None if self.noise_totals is None else self._shares[chunk.stratum][chunk.within]
         stream = self.partition, chunk.number
-        return Tiler(self.posterior, self.rules, units, y, chunk.stratum, share, stream)
+        return Tiler(self.model, self.assumptions, units, y, chunk.stratum, share, stream)

@@ -10,14 +10,14 @@ from scipy import special
 from causalimpute.arrays import Array, Stream, generator, quick_normals
 from causalimpute.design import Units
 from causalimpute.families import Parameters
-from causalimpute.imputation.copula import Copula, Given
+from causalimpute.imputation.copula import ConditionalNormal, Copula
 from causalimpute.outcome_model import OutcomeModel
 
 _NODES, _STRIDE = 34, 21  # a Fibonacci lattice, for conditional means with no closed form
 
 
 @dataclass(frozen=True)
-class Rules:
+class Assumptions:
     """All the choices of one imputation."""
 
     copula: Copula
@@ -26,13 +26,39 @@ class Rules:
     seed: int
 
 
+@dataclass(frozen=True)
+class _Gaussian:
+    """The copula for a linear Gaussian model, with all but the noise in one matrix product."""
+
+    coefficients: Array
+    sigma: Array
+    columns: Array  # the units' basis and then their outcomes: (width + 1, units)
+    stratum: int
+
+    def fill(
+        self, tile: Array, draws: slice, given: ConditionalNormal, noise: Array, correction: Array
+    ) -> None:
+        beta, sigma = self.coefficients[:, draws], self.sigma[draws]
+        own = self.stratum % len(beta)
+        for i, k in enumerate(given.arms):
+            scale = sigma[:, k, None]
+            carry = given.slope[:, i, None] * scale / sigma[:, own, None]
+            spread = given.root[:, i] * scale
+            weights = np.concatenate([beta[k] - carry * beta[own], carry], axis=1)
+            weights[:, 0] += (spread * correction.T).sum(axis=1)
+            np.matmul(weights, self.columns, out=tile[k])
+            for j, e in enumerate(noise):
+                last_use = i == len(noise) - 1
+                tile[k] += np.multiply(e, spread[:, j, None], out=e if last_use else None)
+
+
 class Tiler:
     """Makes the tiles of one chunk of a stratum's units."""
 
     def __init__(
         self,
-        posterior: OutcomeModel,
-        rules: Rules,
+        model: OutcomeModel,
+        assumptions: Assumptions,
         units: Units,
         y: Array,
         stratum: int,
@@ -40,29 +66,31 @@ class Tiler:
         stream: tuple[int, int],
     ) -> None:
         """`share` is what the units' noise must sum to, if anything: (draws, missing arms)."""
-        self.posterior, self.rules, self.units, self.y = posterior, rules, units, y
+        self.model, self.assumptions, self.units, self.y = model, assumptions, units, y
         self.stratum, self.share, self.stream = stratum, share, stream
-        self.family, self.arms = posterior.family, len(posterior.design.arms)
-        self._columns = None
-        if self.family.linear and rules.noise and rules.shift is None and not units.groups:
-            self._columns = np.vstack([units.basis.T, np.nan_to_num(y)])
-            self.units = Units(self._columns[:-1].T)
+        self.family, self.arms = model.family, len(model.design.arms)
+        self._gaussian: _Gaussian | None = None
+        linear, plain = model.linear, assumptions.noise and assumptions.shift is None
+        if linear is not None and linear.sigma is not None and plain and not units.groups:
+            columns = np.vstack([units.basis.T, np.nan_to_num(y)])
+            self._gaussian = _Gaussian(linear.coefficients, linear.sigma, columns, stratum)
+            self.units = Units(columns[:-1].T)  # a view, which frees the copy
 
     def fill(self, tile: Array, draws: slice) -> None:
         """Write every arm's outcomes into `tile`: (arms, draws, units)."""
-        rng = generator(self.rules.seed, Stream.TILES, *self.stream, draws.start)
-        given, shape = self.rules.copula.given(self.stratum).at(draws), tile.shape[1:]
+        rng = generator(self.assumptions.seed, Stream.TILES, *self.stream, draws.start)
+        given, shape = self.assumptions.copula.given(self.stratum).at(draws), tile.shape[1:]
         if self.stratum < self.arms:
             tile[self.stratum] = self.y
-        if not self.rules.noise:
+        if not self.assumptions.noise:
             self._fill_means(tile, draws, given, rng)
             return
         noise = quick_normals(rng, (len(given.arms), *shape))
         correction = np.zeros(noise.shape[:2])
         if self.share is not None:
             correction = (self.share[draws].T - noise.sum(axis=2)) / len(self.y)
-        if self._columns is not None:
-            self._fill_linear(tile, draws, given, noise, correction)
+        if self._gaussian is not None:
+            self._gaussian.fill(tile, draws, given, noise, correction)
             return
 
         noise += correction[:, :, None]
@@ -76,53 +104,32 @@ class Tiler:
                 z += given.root[:, i, j, None] * noise[j]
             if score is not None:
                 z += given.slope[:, i, None] * score
-            p = self.posterior.parameters(self.units, k, draws)
-            if self.rules.shift is not None:
-                p = self._shifted(p, k, rng.random(shape) < self._lost(k))
+            p = self.model.parameters(self.units, k, draws)
+            if (shift := self.assumptions.shift) is not None:
+                p = _shifted(p, shift[k] * (rng.random(shape) < self._lost(k)))
             tile[k] = self.family.from_score(z, p)
 
-    def _fill_linear(
-        self, tile: Array, draws: slice, given: Given, noise: Array, correction: Array
-    ) -> None:
-        """The same values for a Gaussian outcome, with all but the noise in one matrix product."""
-        beta, own = self.posterior.linear.coefficients[:, draws], self.stratum % self.arms
-        sigma = self.posterior.linear.sigma[draws]
-        for i, k in enumerate(given.arms):
-            scale = sigma[:, k % sigma.shape[1], None]
-            carry = given.slope[:, i, None] * scale / sigma[:, own % sigma.shape[1], None]
-            spread = given.root[:, i] * scale
-            weights = np.concatenate([beta[k] - carry * beta[own], carry], axis=1)
-            weights[:, 0] += (spread * correction.T).sum(axis=1)
-            np.matmul(weights, self._columns, out=tile[k])  # type: ignore[arg-type]
-            for j, e in enumerate(noise):
-                last_use = i == len(noise) - 1
-                tile[k] += np.multiply(e, spread[:, j, None], out=e if last_use else None)
-
     def _fill_means(
-        self, tile: Array, draws: slice, given: Given, rng: np.random.Generator
+        self, tile: Array, draws: slice, given: ConditionalNormal, rng: np.random.Generator
     ) -> None:
         own = self._own(given, draws)
         for i, k in enumerate(given.arms):
-            p, slope = self.posterior.parameters(self.units, k, draws), given.slope[:, i, None]
+            p, slope = self.model.parameters(self.units, k, draws), given.slope[:, i, None]
             tile[k] = self._conditional_mean(own, p, slope, rng)
-            if self.rules.shift is not None:
-                shifted = self._conditional_mean(own, self._shifted(p, k, 1.0), slope, rng)
+            if (shift := self.assumptions.shift) is not None:
+                shifted = self._conditional_mean(own, _shifted(p, shift[k]), slope, rng)
                 tile[k] += self._lost(k) * (shifted - tile[k])
 
-    def _own(self, given: Given, draws: slice) -> Parameters | None:
+    def _own(self, given: ConditionalNormal, draws: slice) -> Parameters | None:
         """The parameters under the units' own arm, if their outcomes say anything of the others."""
         if given.slope.any():
-            return self.posterior.parameters(self.units, self.stratum, draws)
+            return self.model.parameters(self.units, self.stratum, draws)
         return None
 
     def _lost(self, arm: int) -> float:
         """The chance that the outcome under `arm` is one that goes missing, and so is shifted."""
-        observed, missing = self.posterior.design.counts[:, arm]
+        observed, missing = self.model.design.counts[:, arm]
         return 1.0 if arm + self.arms == self.stratum else missing / (observed + missing)
-
-    def _shifted(self, p: Parameters, arm: int, where: Array | float) -> Parameters:
-        assert self.rules.shift is not None
-        return {**p, "eta": p["eta"] + self.rules.shift[arm] * where}
 
     def _conditional_mean(
         self, own: Parameters | None, p: Parameters, slope: Array, rng: np.random.Generator
@@ -145,3 +152,10 @@ class Tiler:
                 mean = family.from_score(centre + spread * special.ndtri(level), p)
             total += mean
         return total / _NODES
+
+
+def _shifted(p: Parameters, amount: Array) -> Parameters:
+    return {**p, "eta": p["eta"] + amount}
+
+
+Rules = Assumptions

@@ -1,75 +1,10 @@
-"""Sums of a Gaussian model's completed table, at no cost per row.
+"""The former name of `GaussianSums`, until its last users have moved."""
 
-The sum of a stratum's imputed noise is itself normal. It is drawn first, and the units' noise
-given it, so these sums are those of the very tables that other estimands see.
-"""
+from causalimpute.imputation.sums import GaussianSums, split_total
 
-from __future__ import annotations
-
-from functools import cached_property
-
-import numpy as np
-
-from causalimpute.arrays import Array, Stream, generator
-from causalimpute.design.triangle import sums
-from causalimpute.imputation.copula import Copula
-from causalimpute.outcome_model import OutcomeModel
-from causalimpute.parallel import serial_blas
+__all__ = ["Totals", "split_total"]
 
 
-class Totals:
-    """The parts of the sums that do not depend on rho."""
-
-    def __init__(self, posterior: OutcomeModel, seed: int) -> None:
-        self.posterior, self.seed = posterior, seed
-        self.sizes = posterior.design.counts.ravel()
-
-    @cached_property
-    def noise(self) -> list[Array]:
-        """For each stratum, its units' summed noise: (draws, missing arms)."""
-        arms, draws = len(self.posterior.design.arms), self.posterior.size
-        return [
-            np.sqrt(size)
-            * generator(self.seed, Stream.TOTALS, s).standard_normal((draws, arms - (s < arms)))
-            for s, size in enumerate(self.sizes)
-        ]
-
-    @cached_property
-    def _predicted(self) -> Array:
-        """Sums of the linear predictor: (strata, arms, draws)."""
-        design = self.posterior.design
-        code = design.rows.stratum(len(design.arms)) if design.groupings else None
-        with serial_blas():
-            means = self.posterior.linear.means(design.factors, code)
-        return np.ascontiguousarray(means.transpose(1, 2, 0)) * self.sizes[:, None, None]
-
-    @cached_property
-    def _anchored(self) -> tuple[Array, Array]:
-        """`_predicted` with the observed sums in place, and each arm's summed observed score."""
-        totals, sigma = self._predicted.copy(), self.posterior.linear.sigma.T
-        own = np.arange(totals.shape[1])
-        observed = sums(self.posterior.design.factors)[own, -1:]
-        scores = (observed - totals[own, own]) / sigma
-        totals[own, own] = observed
-        return totals, scores
-
-    def sums(self, copula: Copula, noise: bool) -> Array:
-        """The completed table's sums: (strata, arms, draws)."""
-        totals, scores = self._anchored[0].copy(), self._anchored[1]
-        sigma = self.posterior.linear.sigma.T
-        for s in self.sizes.nonzero()[0].tolist():
-            given, score = copula.given(s), scores[s] if s < len(scores) else 0.0
-            for i, k in enumerate(given.arms):
-                z = given.slope[:, i] * score
-                for j in range(len(given.arms) if noise else 0):
-                    z = z + given.root[:, i, j] * self.noise[s][:, j]
-                totals[s, k] += sigma[k % len(sigma)] * z
-        return totals
-
-
-def split_total(total: Array, sizes: Array, rng: np.random.Generator) -> Array:
-    """Sums of standard normals over pieces of the given sizes, given their grand total."""
-    sizes = np.reshape(sizes, (-1, 1, 1))
-    pieces = rng.standard_normal((len(sizes), *total.shape)) * np.sqrt(sizes)
-    pieces += (total - pieces.sum(axis=0)) * (sizes / max(sizes.sum(), 1))
-    return pieces
+class Totals(GaussianSums):
+    def __init__(self, model, seed):
+        super().__init__(model, model.linear, getattr(model.linear, "sigma", None), seed)

@@ -16,6 +16,7 @@ from causalimpute.fitted import Fitted
 from causalimpute.inference.convergence import require_draws
 from causalimpute.inference.densities import total_log_likelihood, total_log_prior
 from causalimpute.sensitivity.estimands import Estimands
+from causalimpute.sensitivity.refits import own_priors
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -41,7 +42,7 @@ class PowerSensitivity(Reported):
     """
 
     def __init__(self, results: Fitted, estimands: Any, rho: Any) -> None:
-        posterior = results.outcome_model
+        posterior = own_priors(results.outcome_model, "power_sensitivity()")
         require_draws(posterior, "Power scaling")
         imputation = None if rho is None else results.impute(rho)
         asked = Estimands(estimands, results if imputation is None else imputation)

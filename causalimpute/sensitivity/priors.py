@@ -26,7 +26,7 @@ from causalimpute.inference.convergence import diagnose, problems
 from causalimpute.parallel import progress
 from causalimpute.posterior import Posterior
 from causalimpute.sensitivity.estimands import SUMMARIES, Estimands, Source, check_rhos
-from causalimpute.sensitivity.refits import refits
+from causalimpute.sensitivity.refits import own_priors, refits
 from causalimpute.sensitivity.scenarios import PriorGrid, check_scenarios, standard_scenarios
 
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ class PriorSensitivity(Reported):
         executor: Executor | None,
         progressbar: bool,
     ) -> None:
-        fitted = results.outcome_model
+        fitted = own_priors(results.outcome_model, "prior_sensitivity()")
         self._notes: list[str] = []
         if scenarios is None:
             scenarios, self._notes = standard_scenarios(fitted.spec)

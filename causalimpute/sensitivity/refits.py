@@ -10,8 +10,15 @@ from typing import Any
 from causalimpute.exceptions import CausalImputeError
 from causalimpute.inference.approximation import refuse_improper
 from causalimpute.inference.sampling import MAX_DRAWN_VALUES, sample
+from causalimpute.outcome_model import OutcomeModel, require
 from causalimpute.posterior import Posterior, Run, Settings
 from causalimpute.spec import PriorsArgument, Regression, Spec
+
+
+def own_priors(model: OutcomeModel, call: str) -> Posterior:
+    """`model`, if the priors that we know of are all the priors that it has."""
+    instead = "Refit it in PyMC with other priors, or power-scale it with arviz.psense_summary."
+    return require(Posterior, model, call, instead)
 
 
 def refit(regressions: Sequence[Regression], settings: Settings) -> Run:

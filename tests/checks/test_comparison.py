@@ -45,7 +45,7 @@ def test_matches_exact_leave_one_out_in_bounded_memory(size):
     exact = stats.t.logpdf(influence.resid / left, dof, scale=np.sqrt(variance / left))
     res = fit("y ~ treat + x1", data, 1000, priors="flat", variance="pooled")
     tracemalloc.start()
-    found = loo(res._posterior)
+    found = loo(res.outcome_model)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     # The sum's Monte Carlo error is that of the mean log likelihood: sqrt(parameters / 2 / draws).

@@ -20,7 +20,7 @@ def assert_same_as_pymc(model, res):
         for name, values in theirs[group].data_vars.items():
             xr.testing.assert_allclose(res.idata[group][name], values, rtol=1e-6, atol=1e-6)
     summed = theirs["log_likelihood"]["y"].sum("unit").values.ravel()
-    gap = total_log_likelihood(res._posterior) - summed
+    gap = total_log_likelihood(res.outcome_model) - summed
     assert np.ptp(gap) < 1e-6 * np.ptp(summed) + 1e-6
 
 

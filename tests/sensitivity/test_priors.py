@@ -79,7 +79,7 @@ def test_standard_scenarios_shrink_in_order_whatever_the_units(nsw, center):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_sceptic_shrinks_the_effect_in_every_family(fitted, family):
     res = fitted(family).res
-    scenarios = standard_scenarios(res._posterior.spec)[0]
+    scenarios = standard_scenarios(res.outcome_model.spec)[0]
     assert list(scenarios) == ["flat", "default", "tighter", "sceptical"]
     sceptic = res.thin(500).prior_sensitivity({"s": scenarios["sceptical"]})["s"]
     for name in {"treat", "hurdle[treat]"} & set(res.params.index):
@@ -110,7 +110,7 @@ def test_several_arms_groups_and_missing_outcomes(trial):
 
 
 def test_average_effects_need_no_rows(res):
-    spec, run = res._posterior.spec, res._posterior.run
+    spec, run = res.outcome_model.spec, res._posterior.run
     bare = ci.Results(Posterior(replace(spec, design=replace(spec.design, in_memory=None)), run))
     for analyse in (
         lambda r: r.rho_sensitivity([0, 1], ["ate", "att"]),
