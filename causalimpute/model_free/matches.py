@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import solve_triangular
+from scipy.linalg import pinvh, solve_triangular
 
 from causalimpute.arrays import Array
 from causalimpute.design import Rows
@@ -124,39 +124,63 @@ def given_pairs(rows: Rows, names: Any) -> Matches:
     return _linked(np.arange(len(pair)), np.hstack([whole, whole[::-1]]))
 
 
-def regression_fits(matches: Matches, x: Array, y: Array, arm: Array) -> Array:
-    """Each arm's regression line at every unit, up to a constant, as (arms, units).
+class Correction:
+    """Each arm's regression, fitted to its units by their use as matches (Abadie and Imbens 2011).
 
-    It is fitted to the units used as matches, weighted by their use (Abadie and Imbens 2011).
+    Each arm needs two more units in use than there are covariates.
     """
-    uses, fits = matches.uses(np.ones(len(y))), np.empty((2, len(y)))
-    for k in (0, 1):
-        used = (arm == k) & (uses > 0)
-        if used.sum() < x.shape[1] + 2:
-            raise CausalImputeError(
-                f"bias_correction=True fits {x.shape[1] + 1} coefficients in each arm, and one arm "
-                f"has only {used.sum()} units in use as matches. Use fewer covariates or more "
-                "neighbours, or leave the correction off."
-            )
-        rows = np.column_stack([np.ones(used.sum()), x[used], y[used]])
-        # Without the factor's first row and column, the slopes are free of the intercept.
-        factor = triangle(rows * np.sqrt(uses[used])[:, None])[1:, 1:]
-        left, scales, right = np.linalg.svd(factor[:, :-1], full_matrices=False)
-        # The coordinates have unit variance, so a smaller scale is a direction with no variation.
-        seen = scales > 1e-8 * np.sqrt(uses[used].sum())
-        fits[k] = x @ (right[seen].T @ (factor[:, -1] @ left[:, seen] / scales[seen]))
-    return fits
+
+    def __init__(self, matches: Matches, x: Array, arm: Array) -> None:
+        self.matches, self.x, self.arm = matches, x, arm
+        self.uses = matches.uses(np.ones(len(arm)))
+        self._inverses = [self._inverse(k) for k in (0, 1)]
+
+    def fits(self, y: Array) -> Array:
+        """Each arm's regression line at every unit, up to a constant, as (arms, units)."""
+        return np.array([self.x @ (self._inverses[k] @ (y @ self._weighted(k))) for k in (0, 1)])
+
+    def weights(self, among: Array) -> Array:
+        """What the slopes add to each outcome's weight in the summed effect `among` some units."""
+        added = np.zeros(len(self.arm))
+        for k in (0, 1):
+            seekers = among & (self.arm != k)
+            imbalance = (seekers - self.matches.uses(seekers)) @ self.x
+            added += self._weighted(k) @ (self._inverses[k] @ imbalance)
+        return added
+
+    def _weighted(self, k: int) -> Array:
+        """The covariates about arm `k`'s mean, times each unit's weight in its regression."""
+        weights = self.uses * (self.arm == k)
+        return weights[:, None] * (self.x - weights @ self.x / weights.sum())
+
+    def _inverse(self, k: int) -> Array:
+        products = self.x.T @ self._weighted(k)
+        # The coordinates have unit variance, so less than this is a direction with no variation.
+        return pinvh(products, atol=1e-11 * self.uses.sum(), rtol=0)
 
 
-def abadie_imbens_se(matches: Matches, effects: Array, among: Array, variances: Array) -> float:
+def fewest_in_use(matches: Matches, arm: Array) -> int:
+    """How many units serve as matches, in the arm where fewer do."""
+    return int(np.bincount(arm[matches.uses(np.ones(len(arm))) > 0], minlength=2).min())
+
+
+def abadie_imbens_se(
+    matches: Matches, effects: Array, among: Array, variances: Array, correction: Correction | None
+) -> float:
     """The standard error of the mean effect `among` some units, as an estimate for a population.
 
     The spread of the units' effects counts each outcome's noise as if no match were used twice.
-    The second sum adds what reuse brings (Abadie and Imbens 2006, with weights for ties).
+    The second sum adds what reuse brings (Abadie and Imbens 2006, with weights for ties), and what
+    the error of a correction's slopes does.
     """
-    uses = matches.uses(among)
-    reuse = uses**2 + 2 * uses * among - matches.uses(among, power=2)
-    return float(np.sqrt(among.sum() * effects[among].var() + reuse @ variances) / among.sum())
+    weights = among + matches.uses(among)
+    if correction is not None:
+        weights += correction.weights(among)
+    reuse = weights**2 - among - matches.uses(among, power=2)
+    variance = among.sum() * effects[among].var() + max(reuse @ variances, 0)
+    if correction is not None:  # residuals are smaller than errors
+        variance *= len(among) / (len(among) - 2 * correction.x.shape[1])
+    return float(np.sqrt(variance) / among.sum())
 
 
 def paired_se(matches: Matches, effects: Array, among: Array, arm: Array) -> float:

@@ -20,6 +20,7 @@ from causalimpute.exceptions import (
     CausalImputeError,
     check_choice,
     check_count,
+    check_flag,
     check_number,
     check_probability,
 )
@@ -27,12 +28,13 @@ from causalimpute.model_free.balance import balance_table
 from causalimpute.model_free.covariates import find_covariates
 from causalimpute.model_free.experiment import completed_table, describe, label_codes, read_two_arms
 from causalimpute.model_free.matches import (
+    Correction,
     Matches,
     Search,
     abadie_imbens_se,
+    fewest_in_use,
     given_pairs,
     paired_se,
-    regression_fits,
     whiten,
 )
 from causalimpute.parallel import serial_blas
@@ -40,6 +42,7 @@ from causalimpute.parallel import serial_blas
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_SPARE_MATCHES = 2
 _ARMS_AVERAGED = {"ate": (0, 1), "att": (1,), "atc": (0,)}
 
 
@@ -55,7 +58,7 @@ def match(
     caliper: float | None = None,
     exact: str | Sequence[str] | None = None,
     pairs: str | Sequence[str] | None = None,
-    bias_correction: bool = False,
+    bias_correction: bool | None = None,
     progressbar: bool = True,
 ) -> Matching:
     """Impute each unit's missing outcome from its nearest units in the other arm.
@@ -76,6 +79,7 @@ def match(
         The column that labels your own pairs, in place of a search.
     bias_correction
         Whether to adjust each imputation, by regression, for the gap to its matches' covariates.
+        By default it is, unless you give `pairs` or too few units serve as matches.
     progressbar
         Whether long work shows its progress.
 
@@ -91,8 +95,8 @@ def match(
     neighbours = check_count("neighbours", neighbours)
     if caliper is not None and (caliper := check_number("caliper", caliper)) < 0:
         raise CausalImputeError(f"caliper is a distance, so 0 or more, not {caliper!r}.")
-    if not isinstance(bias_correction, bool | np.bool_):
-        raise CausalImputeError(f"bias_correction is True or False, not {bias_correction!r}.")
+    if bias_correction is not None:
+        bias_correction = check_flag("bias_correction", bias_correction)
     if pairs is not None and (neighbours != 1 or caliper is not None or exact is not None):
         raise CausalImputeError(
             "pairs= fixes the matches. Remove neighbours=, caliper= and exact=."
@@ -127,8 +131,22 @@ def match(
                 f"No unit has a match among {method}. Widen the caliper, match exactly on fewer "
                 "or coarser columns, or check that each pair's label appears in both arms."
             )
-        method += "; corrected by regression" * bool(bias_correction)
-        return Matching(design, matches, search, x if bias_correction else None, method)
+        in_use, needed = fewest_in_use(matches, rows.arm), x.shape[1] + 2
+        if bias_correction and in_use < needed:
+            raise CausalImputeError(
+                f"bias_correction=True fits {needed - 1} coefficients in each arm, and one arm "
+                f"has only {in_use} units in use as matches. Use fewer covariates or more "
+                "neighbours, or leave the correction off."
+            )
+        correction = None
+        if x.shape[1] and bias_correction is not False:
+            # Unasked, fit no regression that has next to no residual degrees of freedom.
+            if bias_correction or in_use >= needed + _SPARE_MATCHES:
+                correction = Correction(matches, x, rows.arm)
+                method += "; corrected by regression"
+            else:
+                method += "; too few to correct by regression, so the estimates may be biased"
+        return Matching(design, matches, search, correction, method)
 
 
 def _describe_search(distance: bool, neighbours: int, caliper: float | None, exact: Any) -> str:
@@ -177,14 +195,19 @@ class Matching(Reported):
     """
 
     def __init__(
-        self, design: Design, matches: Matches, search: Search | None, x: Array | None, method: str
+        self,
+        design: Design,
+        matches: Matches,
+        search: Search | None,
+        correction: Correction | None,
+        method: str,
     ) -> None:
         self._design, self._matches, self._method = design, matches, method
         arm, y = design.rows.arm, design.rows.y
         self._found = matches.sizes > 0
         self.matched = pd.Series(self._found, design.rows.data.index, name="matched")
         shifted = y - y.min()  # a large offset would cost digits
-        fits = np.zeros((2, len(y))) if x is None else regression_fits(matches, x, shifted, arm)
+        fits = np.zeros((2, len(y))) if correction is None else correction.fits(shifted)
         residuals = shifted - np.choose(arm, fits)
         imputed = matches.mean(residuals) + np.choose(1 - arm, fits)
         effects, self._imputed = (2 * arm - 1) * (shifted - imputed), imputed + y.min()
@@ -197,7 +220,10 @@ class Matching(Reported):
             )
         else:
             variances = search.variances(residuals, arm, matches.uses(self._found) > 0)
-            df, error = math.inf, lambda s: abadie_imbens_se(matches, effects, s, variances)
+            df, error = (
+                math.inf,
+                lambda s: abadie_imbens_se(matches, effects, s, variances, correction),
+            )
 
         def average(name: str) -> MatchedEffect:
             among = self._among(name)

@@ -42,7 +42,7 @@ def randomization_test(
     missing: str = "raise",
     event: Any = None,
     effect: float = 0.0,
-    statistic: str | Function = "difference",
+    statistic: str | Function | None = None,
     alternative: str = "two-sided",
     blocks: str | Sequence[str] | None = None,
     clusters: str | Sequence[str] | None = None,
@@ -62,8 +62,9 @@ def randomization_test(
     effect
         The constant effect under the null hypothesis.
     statistic
-        ``"difference"`` in means, ``"studentized"`` difference, difference in mean ``"rank"``, or
-        a function ``f(y, treated)`` of the outcomes under control and a Boolean assignment.
+        ``"studentized"`` difference, plain ``"difference"`` in means, difference in mean
+        ``"rank"``, or a function ``f(y, treated)`` of the outcomes under control and a Boolean
+        assignment. By default the first, or the second if an arm is a single unit or cluster.
     alternative
         ``"two-sided"`` (twice the smaller tail), ``"greater"`` or ``"less"``.
     blocks
@@ -86,7 +87,7 @@ def randomization_test(
     >>> ci.randomization_test("re78 ~ treat + age + educ", nsw, random_seed=1).pvalue < 0.05
     True
     """
-    if not callable(statistic):
+    if statistic is not None and not callable(statistic):
         check_choice("statistic", statistic, list(NAMES))
     check_choice("alternative", alternative, ["two-sided", "greater", "less"])
     if math.isinf(effect := check_number("effect", effect)):

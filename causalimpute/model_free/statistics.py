@@ -50,8 +50,10 @@ class Statistic:
     regression, and the test stays exact (Rosenbaum 2002). Residuals are linear in `tau`.
     """
 
-    def __init__(self, kind: str | Function, design: Design, scheme: Scheme, bar: bool) -> None:
-        self.kind, self.scheme, self.rows = kind, scheme, design.rows
+    def __init__(
+        self, kind: str | Function | None, design: Design, scheme: Scheme, bar: bool
+    ) -> None:
+        self.scheme, self.rows = scheme, design.rows
         self.label = "Re-randomizing" if bar else None
         block = scheme.block[scheme.cluster]
         covariates = independent_columns(find_covariates(design), block)[0]
@@ -65,7 +67,9 @@ class Statistic:
         chance = np.array([1 - scheme.chance, scheme.chance])
         self.weights = np.divide(1, chance, np.zeros_like(chance), where=chance.all(axis=0))
         self.counts = [np.count_nonzero(self.weights[k][scheme.treated == k]) for k in (0, 1)]
-        if kind == "studentized" and min(self.counts) < 2:
+        has_variance = min(self.counts) >= 2
+        self.kind = kind or ("studentized" if has_variance else "difference")
+        if kind == "studentized" and not has_variance:
             raise CausalImputeError(
                 "A studentized statistic needs two units or clusters in each arm, for a variance. "
                 'Use statistic="difference".'
@@ -96,7 +100,8 @@ class Statistic:
             means = sums[..., 1] / sums[..., 0]
             values, tolerance = means[1] - means[0], 1e-13 * len(y)
         else:
-            means = (self._linear[..., 1] - shift * self._linear[..., 2]) / self._linear[..., 0]
+            sums = self._moments
+            means = (sums[..., 1] - shift * sums[..., 2]) / sums[..., 0]
             values = means[1] - means[0]
             tolerance = noise * np.sqrt(1 / self.counts[0] + 1 / self.counts[1])
             if self.kind == "studentized":
@@ -110,7 +115,7 @@ class Statistic:
         """Each cluster's size, then its total of each column."""
         return np.column_stack([np.bincount(self.scheme.cluster, c) for c in (None, *columns)])
 
-    def _sums(self, columns: Array, power: int) -> Array:
+    def _sums(self, columns: Array, power: Array | int) -> Array:
         """Weighted sums over the clusters of each arm, as (arm, assignment, column)."""
         control, treated = (columns * weights[:, None] ** power for weights in self.weights)
         both = np.asfortranarray(np.hstack([control, treated]))
@@ -119,22 +124,24 @@ class Statistic:
         return np.stack([control.sum(axis=0) - sums[:, :width], sums[:, width:]])
 
     @cached_property
-    def _linear(self) -> Array:
-        """All that the arms' means need, so that trying another effect draws nothing."""
-        return self._sums(self._totals(self.y, self.z), 1)
+    def _moments(self) -> Array:
+        """All that the statistic needs, from one pass, so that trying another effect draws nothing.
 
-    @cached_property
-    def _quadratic(self) -> Array:
+        The sums of size, outcome and treatment come first, and then those of their products.
+        """
         totals = self._totals(self.y, self.z)
+        if self.kind != "studentized":
+            return self._sums(totals, 1)
         first, second = np.triu_indices(3)
-        return self._sums(totals[:, first] * totals[:, second], 2)
+        columns = np.hstack([totals, totals[:, first] * totals[:, second]])
+        return self._sums(columns, np.repeat([1, 2], [3, 6]))
 
     def _standard_errors(self, means: Array, shift: float, spread: float) -> Array:
         """Cluster-robust errors of the difference. With no clusters or blocks they are Welch's."""
-        nn, ny, nz, yy, yz, zz = np.moveaxis(self._quadratic, -1, 0)
+        n, _, _, nn, ny, nz, yy, yz, zz = np.moveaxis(self._moments, -1, 0)
         squares = yy - 2 * shift * yz + shift**2 * zz - 2 * means * (ny - shift * nz)
         counts = np.array(self.counts)[:, None]
-        variances = (squares + means**2 * nn) / self._linear[..., 0] ** 2 * counts / (counts - 1)
+        variances = (squares + means**2 * nn) / n**2 * counts / (counts - 1)
         # Both arms can be constant. The floor keeps such assignments tied, and the most extreme.
         return np.sqrt(np.maximum(variances.sum(axis=0), 1e-12 * spread**2 / counts.min()))
 

@@ -76,7 +76,7 @@ def test_a_broken_pair_is_left_out_and_reported():
     [(1, [2225.8656, 1782.8398, 2541.0956]), (4, [1720.1103, 1881.9229, 1604.9744])],
 )
 def test_nsw_agrees_with_causalinference(nsw, wanted, expected):
-    result = ci.match(NSW, nsw, treatment="treat", neighbours=wanted)
+    result = ci.match(NSW, nsw, treatment="treat", neighbours=wanted, bias_correction=False)
     assert figures(result)[::2] == pytest.approx(expected, abs=1e-4)
 
 
@@ -97,7 +97,9 @@ def test_imputations_are_those_of_brute_force(width, discrete, wanted, limited, 
     caliper = 0.02 + 0.3 * (width - 1) if limited else np.inf
     weights = weights_by_brute_force(data, wanted, caliper, exact)
     expected = np.where(weights.any(axis=1), weights @ data.y, np.nan)
-    result = ci.match(formula, data, neighbours=wanted, caliper=caliper, exact=exact)
+    result = ci.match(
+        formula, data, neighbours=wanted, caliper=caliper, exact=exact, bias_correction=False
+    )
     np.testing.assert_allclose(imputed(result), expected, atol=1e-10)
     assert result.att.estimate == pytest.approx((data.y - expected)[data.t == 1].mean())
 
@@ -110,7 +112,7 @@ def test_standard_errors_follow_abadie_and_imbens(discrete):
     near = (own > 0).sum(axis=1)
     variances = near / (near + 1) * (y - own @ y) ** 2
     effects = (2 * t - 1) * (y - across @ y)
-    result = ci.match(formula, data, neighbours=2)
+    result = ci.match(formula, data, neighbours=2, bias_correction=False)
     for effect, among in [(result.ate, t >= 0), (result.att, t == 1), (result.atc, t == 0)]:
         # The estimate is linear in the outcomes. Add the variance of the units' expected effects.
         noise = (among + across[among].sum(axis=0)) ** 2 @ variances
@@ -119,14 +121,27 @@ def test_standard_errors_follow_abadie_and_imbens(discrete):
         assert effect.se == pytest.approx(np.sqrt(noise + spread) / among.sum())
 
 
-def test_standard_errors_match_the_spread_over_studies():
+@pytest.mark.parametrize(("n", "width"), [(300, 1), (100, 6)])
+def test_default_standard_errors_match_the_error_over_studies(n, width):
     runs, found = 150, []
     for seed in range(runs):
-        data, formula = study(300, 1, seed)
-        ate = ci.match(formula, data, bias_correction=True).ate
+        data, formula = study(n, width, seed)
+        ate = ci.match(formula, data).ate
         found.append((ate.estimate - 1) / ate.se)
     assert abs(np.mean(found)) < 3.5 / np.sqrt(runs)
     assert abs(np.std(found) - 1) < 3.5 / np.sqrt(2 * runs)
+
+
+def test_the_correction_is_the_default_where_it_can_be_fitted():
+    data, formula = study()
+    assert figures(ci.match(formula, data)) == figures(
+        ci.match(formula, data, bias_correction=True)
+    )
+    small = SIX.assign(x=[1, 3, 5, 2, 4, 7])
+    for options in ({}, {"pairs": "pair"}):
+        plain = ci.match("y ~ t + x", small, bias_correction=False, **options)
+        assert figures(ci.match("y ~ t + x", small, **options)) == figures(plain)
+    assert "too few to correct" in repr(ci.match("y ~ t + x", small))
 
 
 def test_bias_correction_is_a_weighted_regression_on_the_matches():

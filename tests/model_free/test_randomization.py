@@ -40,10 +40,26 @@ def every_assignment(data, block, cluster):
 def test_moores_six_units():
     test = ci.randomization_test("y ~ t", SIX)
     assert (test.pvalue, test.exact, len(test.null_distribution)) == (0.5, True, 20)
-    assert test.statistic == pytest.approx(-8 / 3)
+    assert test.estimate == pytest.approx(-8 / 3)
     assert test.interval() == (-np.inf, np.inf)  # the least p-value is 2 / 20
     # Only the most extreme assignment is rejected, so the ends are the extreme differences.
     assert test.interval(0.9) == (1 - 10, 4 - 1)
+
+
+def test_the_default_holds_its_level_when_the_small_arm_is_the_noisy_one():
+    runs, kept = 200, 0
+    for seed in range(runs):
+        t = np.arange(200) < 30
+        y = t + np.random.default_rng(seed).normal(size=200) * (1 + 2 * t)
+        options = {"effect": 1, "draws": 199, "random_seed": seed}
+        kept += ci.randomization_test("y ~ t", {"y": y, "t": t}, **options).pvalue > 0.05
+    # The plain difference keeps the true average effect in three of four.
+    assert abs(kept / runs - 0.95) < 3 * np.sqrt(0.95 * 0.05 / runs)
+
+
+def test_an_arm_of_one_unit_falls_back_on_the_difference():
+    test = ci.randomization_test("y ~ t", SIX.iloc[2:])
+    assert (test.statistic, test.pvalue) == pytest.approx((3 - 16 / 3, 1))
 
 
 def test_table_is_completed_by_the_null():
@@ -81,7 +97,7 @@ def test_exact_p_values_are_scipys(statistic, alternative, treated):
 
 def test_covariates_are_regressed_out():
     data = experiment()
-    test = ci.randomization_test("y ~ t * x", data, effect=0.3)
+    test = ci.randomization_test("y ~ t * x", data, effect=0.3, statistic="difference")
     residuals = smf.ols("I(y - 0.3 * t) ~ x", data).fit().resid
     expected = ci.randomization_test("y ~ t", data.assign(y=residuals), statistic=difference)
     assert test.null_distribution == pytest.approx(expected.null_distribution)
@@ -97,7 +113,7 @@ def test_blocks_are_weighted_by_size():
         sum(m.mean() * difference(y[m], made[m]) for m in masks)
         for made in every_assignment(data, "b", "x")
     ]
-    test = ci.randomization_test("y ~ t", data, blocks="b")
+    test = ci.randomization_test("y ~ t", data, blocks="b", statistic="difference")
     assert np.sort(test.null_distribution) == pytest.approx(np.sort(expected))
 
 
@@ -239,8 +255,7 @@ def test_threads_change_nothing_and_memory_is_bounded(monkeypatch):
         tracemalloc.stop()
         assert peak < 60e6  # all the assignments at once, as floats, are 480 MB
     assert np.array_equal(*(test.null_distribution for test in found))
-    sd = data.y.std() * np.sqrt(1 / 7_000 + 1 / 13_000)
-    assert found[0].null_distribution.std() == pytest.approx(sd, rel=4 / np.sqrt(6000))
+    assert found[0].null_distribution.std() == pytest.approx(1, rel=4 / np.sqrt(6000))
 
 
 def test_callers_functions_work_and_data_are_untouched():
