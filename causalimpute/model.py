@@ -14,7 +14,7 @@ from causalimpute.design import Options, build_design
 from causalimpute.design.partitioned import build_partitioned, is_dask, refuse_family
 from causalimpute.display.report import Report, Reported
 from causalimpute.exceptions import ConvergenceWarning, check_choice, check_flag, warn
-from causalimpute.families import default_family, family_named
+from causalimpute.families import family_named
 from causalimpute.inference.approximation import refuse_improper
 from causalimpute.inference.convergence import problems
 from causalimpute.inference.datatree import run_from
@@ -93,7 +93,6 @@ class Model(Reported):
         if is_dask(data) and chosen is not None and not chosen.linear:
             raise refuse_family(chosen.name)
         design = (build_partitioned if is_dask(data) else build_design)(formula, data, options)
-        chosen = chosen or default_family(two_valued=bool(design.outcome_levels))
         self._spec = build_spec(design, chosen, variance).with_priors(priors)
         for regression in self._spec.regressions:
             refuse_improper(regression)
@@ -133,7 +132,7 @@ class Model(Reported):
             For NUTS. By default it is tuned briefly, and rerun with shorter steps if it diverges.
         """
         settings = Settings(draws, chains, as_seed(random_seed), sampler, tune, target_accept)
-        return self._results(sample(self._spec.regressions, check_settings(settings), progressbar))
+        return self._results(sample(self._spec, check_settings(settings), progressbar))
 
     def results_from(self, idata: Any, *, random_seed: Seed = 0) -> Results:
         """Results from draws that you made from `pymc_model`, as with ``pm.sample``.

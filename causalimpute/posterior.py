@@ -64,6 +64,10 @@ class Posterior(OutcomeModel):
     def family(self) -> Family:
         return self.spec.family
 
+    @property
+    def family_is_default(self) -> bool:
+        return self.spec.family_is_default
+
     @cached_property
     def linear(self) -> LinearMean | None:
         if not self.family.additive:

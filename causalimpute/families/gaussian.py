@@ -16,6 +16,7 @@ from causalimpute.families.base import (
     log_link_mean,
     scale_parameter,
 )
+from causalimpute.priors import Prior
 
 
 class LocationScale(Likelihood):
@@ -70,10 +71,16 @@ class Gaussian(LocationScale):
         return self.from_score(centre, p)
 
 
+class _Logs(Gaussian):
+    def parameters(self, unit: float) -> tuple[Parameter, ...]:
+        # The mean grows as exp(sigma^2 / 2), which an exponential prior's tail would make absurd.
+        return (Parameter("sigma", Prior("HalfNormal", sigma=unit)),)
+
+
 class LogNormal(Family):
     name = "lognormal"
     support = "positive"
-    _logs = Gaussian()
+    _logs = _Logs()
 
     @property
     def parts(self) -> tuple[Part, ...]:

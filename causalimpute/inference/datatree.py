@@ -79,7 +79,7 @@ def run_from(spec: Spec, idata: Any, seed: int) -> Run:
         raise CausalImputeError(
             "results_from needs a DataTree with a posterior, as pm.sample gives."
         )
-    draws, values = idata["posterior"], {}
+    draws = idata["posterior"]
     for regression in spec.regressions:
         wanted = {
             v.name: {v.dim: v.labels} if v.dim else {} for v in vectors(spec, regression).values()
@@ -94,8 +94,7 @@ def run_from(spec: Spec, idata: Any, seed: int) -> Run:
                     f"The posterior has no variable {name!r} with this model's dimensions {dims} "
                     "and labels. Sample this Model's own pymc_model, keeping every variable."
                 )
-            array = np.array(draws[name].transpose(*dims), float)
-            values[name] = array.reshape(-1, *(array.shape[2:] or (1,)))
+    values = values_from(spec, draws)
     if "observed_data" in idata.children and "y" in idata["observed_data"]:
         y = spec.design.rows.y
         if not np.array_equal(idata["observed_data"]["y"], y[~np.isnan(y)]):
@@ -106,6 +105,19 @@ def run_from(spec: Spec, idata: Any, seed: int) -> Run:
     return Run(
         values, statistics, "user", Settings(draws.sizes["draw"], draws.sizes["chain"], seed)
     )
+
+
+def values_from(spec: Spec, draws: Any) -> dict[str, Array]:
+    """The parameters in a posterior group of the PyMC model, with the chains end to end."""
+    values = {}
+    for regression in spec.regressions:
+        wanted = {v.name: [v.dim] if v.dim else [] for v in vectors(spec, regression).values()}
+        for i, grouping in enumerate(regression.groupings, 1):
+            wanted[f"{regression.part.prefix}group{i}_effect"] = list(_group_coords(i, grouping))
+        for name, dims in wanted.items():
+            array = np.array(draws[name].transpose("chain", "draw", *dims), float)
+            values[name] = array.reshape(-1, *(array.shape[2:] or (1,)))
+    return values
 
 
 def _text(labels: Any) -> list[str]:

@@ -16,8 +16,10 @@ from causalimpute import priors
 from causalimpute.arrays import Array
 from causalimpute.inference.conditional import Conditional, SingleLevel
 from causalimpute.inference.profile import Profile
+from causalimpute.inference.sampler import Draws, Sampler, beyond_kernel
 from causalimpute.inference.two_level import TwoLevel
 from causalimpute.parallel import map_threads, serial_blas
+from causalimpute.posterior import Settings
 from causalimpute.spec import Regression
 
 _MAX_GROUP_VALUES = 100_000  # groups x scales x coefficients: the cost of one draw
@@ -30,6 +32,8 @@ def obstacle(regression: Regression) -> str | None:
     """Why the direct sampler cannot do this regression, if it cannot."""
     if not regression.part.likelihood.conjugate:
         return f"its likelihood is {regression.part.likelihood.name}, not Gaussian"
+    if reason := beyond_kernel(regression):
+        return reason
     if others := regression.coefficients.other_than_normal:
         return f"a coefficient has the prior {regression.coefficients.priors[others[0]]}"
     effects = [len(g.levels) for g in regression.groupings for _ in g.terms]
@@ -43,9 +47,9 @@ def obstacle(regression: Regression) -> str | None:
 
 @serial_blas()
 def sample_direct(
-    regression: Regression, draws: int, chains: int, rng: np.random.Generator, label: str | None
-) -> tuple[dict[str, Array], dict[str, Array]]:
-    """Draws of the parameters with the chains end to end, and the sampler's statistics."""
+    regression: Regression, settings: Settings, rng: np.random.Generator, label: str | None
+) -> Draws:
+    draws, chains = settings.draws, settings.chains
     model = TwoLevel(regression) if regression.groupings else SingleLevel.of(regression)
     proposal, thinning = _tune(_find_modes(model), rng)
 
@@ -61,6 +65,9 @@ def sample_direct(
     values = {name: np.concatenate([run[name] for run in runs]) for name in runs[0]}
     moved = values.pop("moved")
     return values, {"diverging": np.zeros(len(moved), bool), "acceptance_rate": moved * 1.0}
+
+
+DIRECT = Sampler("direct", obstacle, sample_direct)
 
 
 def _slice(conditional: Conditional, through: Array, k: int) -> Profile:

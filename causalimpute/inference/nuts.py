@@ -10,7 +10,9 @@ import numpy as np
 from causalimpute.arrays import Array
 from causalimpute.families import NUMPY, Likelihood
 from causalimpute.inference.coordinates import Layout, choose_coordinates, unpack
+from causalimpute.inference.sampler import Draws, Sampler, beyond_kernel
 from causalimpute.parallel import progress, serial_blas, thread_count
+from causalimpute.posterior import Settings
 from causalimpute.priors import log_density_graph
 from causalimpute.spec import Regression
 
@@ -29,40 +31,56 @@ _STATISTICS = {
 
 @serial_blas()
 def sample_nuts(
-    regression: Regression,
-    draws: int,
-    chains: int,
-    rng: np.random.Generator,
-    label: str | None,
-    tune: int | None,
-    target_accept: float | None,
-) -> tuple[dict[str, Array], dict[str, Array]]:
-    """Draws of the parameters with the chains end to end, and the sampler's statistics."""
+    regression: Regression, settings: Settings, rng: np.random.Generator, label: str | None
+) -> Draws:
     layout, data = choose_coordinates(regression)
     compiled = _bind(regression, layout, data)
     # Below this size a gradient is over before another thread could take the interpreter's lock.
-    cores = min(thread_count(), chains) if len(data["y"]) > _SERIAL_ROWS else 1
+    cores = thread_count() if len(data["y"]) > _SERIAL_ROWS else 1
+    # The coordinates leave little to tune, except in multilevel models.
+    tune, first_target = (400, 0.9) if layout.groups else (150, 0.8)
+    draws, statistics = run_nuts(compiled, settings, rng, label, tune, first_target, cores)
 
-    # The coordinates leave little to tune, except in multilevel models. Divergences mean that the
-    # steps were too long for some corner, so unless the user chose, try again with shorter ones.
-    tune = tune or (400 if layout.groups else 150)
-    targets = [target_accept] if target_accept else [0.9 if layout.groups else 0.8, 0.95, 0.99]
-    for attempt, target in enumerate(targets):
-        settings = {"tune": tune * (1 + attempt), "draws": draws, "chains": chains, "cores": cores}
-        trace = _run(
-            compiled, label, seed=int(rng.integers(2**32)), target_accept=target, **settings
-        )
-        if not trace["sample_stats"]["diverging"].values.any():
-            break
-
-    z = trace["posterior"]["z"].values.reshape(chains * draws, -1)
-    values = unpack(z, layout, data, NUMPY)[0]
+    values = unpack(draws["z"].values.reshape(-1, regression.size), layout, data, NUMPY)[0]
     kept = {name: values[name] for name in ("beta", *regression.scalars)}
     for i in range(1, len(layout.groups) + 1):
         kept[f"group{i}_effect"] = np.stack(values[f"group{i}_effect"], axis=-1)
-    return kept, {
-        ours: trace["sample_stats"][name].values.ravel() for ours, name in _STATISTICS.items()
-    }
+    return kept, statistics
+
+
+NUTS = Sampler("nuts", beyond_kernel, sample_nuts)
+
+
+def run_nuts(
+    compiled: Any,
+    settings: Settings,
+    rng: np.random.Generator,
+    label: str | None,
+    tune: int,
+    first_target: float,
+    cores: int,
+) -> tuple[Any, dict[str, Array]]:
+    """The posterior group and statistics of a nutpie model. `settings` override the tuning.
+
+    Divergences mean that the steps were too long for some corner, so unless the user chose, it
+    tries again with shorter ones.
+    """
+    targets = [settings.target_accept] if settings.target_accept else [first_target, 0.95, 0.99]
+    for attempt, target in enumerate(targets, 1):
+        trace = _run(
+            compiled,
+            label,
+            seed=int(rng.integers(2**32)),
+            target_accept=target,
+            tune=(settings.tune or tune) * attempt,
+            draws=settings.draws,
+            chains=settings.chains,
+            cores=min(cores, settings.chains),
+        )
+        if not trace["sample_stats"]["diverging"].values.any():
+            break
+    stats = {ours: trace["sample_stats"][name].values.ravel() for ours, name in _STATISTICS.items()}
+    return trace["posterior"], stats
 
 
 def _run(compiled: Any, label: str | None, **settings: Any) -> Any:

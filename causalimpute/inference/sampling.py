@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from causalimpute.arrays import Array, Stream, generator
 from causalimpute.exceptions import CausalImputeError, check_choice, check_count, check_probability
-from causalimpute.inference.direct import obstacle, sample_direct
-from causalimpute.inference.nuts import sample_nuts
+from causalimpute.inference.direct import DIRECT
+from causalimpute.inference.general import sample_pymc_model
+from causalimpute.inference.nuts import NUTS
+from causalimpute.inference.sampler import Declined, Draws
 from causalimpute.posterior import Run, Settings
-from causalimpute.spec import Regression
+from causalimpute.spec import Regression, Spec
 
 MAX_DRAWN_VALUES = 500_000_000
+SAMPLERS = (DIRECT, NUTS)  # in the order that "auto" tries them, before the PyMC model itself
 
 
 def check_settings(settings: Settings) -> Settings:
     check_count("draws", settings.draws)
     check_count("chains", settings.chains)
-    check_choice("sampler", settings.sampler, ["auto", "direct", "nuts"])
+    check_choice("sampler", settings.sampler, ["auto", *(s.name for s in SAMPLERS), "pymc"])
     if settings.tune is not None:
         check_count("tune", settings.tune, least=10)
     if settings.target_accept is not None:
@@ -27,23 +31,33 @@ def check_settings(settings: Settings) -> Settings:
     return settings
 
 
-def sample(regressions: Sequence[Regression], settings: Settings, progressbar: bool) -> Run:
-    """The parts share no parameter, so each is drawn alone. Needs no design, and pickles small."""
-    samplers = [_choose(regression, settings) for regression in regressions]
+def sample(spec: Spec | Sequence[Regression], settings: Settings, progressbar: bool) -> Run:
+    """Draw each part alone, since they share no parameter, or else sample the PyMC model whole."""
+    regressions = spec.regressions if isinstance(spec, Spec) else spec
+    for regression in regressions:
+        check_size(regression, settings)
     label = "Sampling" if progressbar else None
     values: dict[str, Array] = {}
     statistics: dict[str, Array] = {}
-    for i, (regression, sampler) in enumerate(zip(regressions, samplers)):
-        common = regression, settings.draws, settings.chains
-        rng = generator(settings.seed, Stream.SAMPLER, i)
-        if sampler == "direct":
-            drawn, stats = sample_direct(*common, rng, label)
-        else:
-            drawn, stats = sample_nuts(*common, rng, label, settings.tune, settings.target_accept)
+    names = []
+    for i, regression in enumerate(regressions):
+        if (found := _sample_part(regression, i, settings, label)) is None:
+            assert isinstance(spec, Spec)
+            rng = generator(settings.seed, Stream.SAMPLER, i)
+            return Run(*sample_pymc_model(spec, settings, rng, label), "pymc", settings)
+        name, (drawn, stats) = found
+        names.append(name)
         values |= {regression.part.prefix + n: np.ascontiguousarray(v) for n, v in drawn.items()}
         stats["diverging"] = stats["diverging"] | statistics.get("diverging", False)
         statistics |= stats
-    return Run(values, statistics, " + ".join(dict.fromkeys(samplers)), settings)
+    return Run(values, statistics, " + ".join(dict.fromkeys(names)), settings)
+
+
+def portable(spec: Spec, settings: Settings) -> Spec:
+    """The least of `spec` that `sample` needs, to send to another process: rarely its rows."""
+    general = settings.sampler == "pymc" or any(NUTS.obstacle(r) for r in spec.regressions)
+    rows = spec.design.in_memory if general else None
+    return replace(spec, design=replace(spec.design, in_memory=rows, encoder=None, partitions=None))
 
 
 def check_size(regression: Regression, settings: Settings) -> None:
@@ -55,11 +69,23 @@ def check_size(regression: Regression, settings: Settings) -> None:
         )
 
 
-def _choose(regression: Regression, settings: Settings) -> str:
-    check_size(regression, settings)
-    reason = obstacle(regression)
-    if reason and settings.sampler == "direct":
-        raise CausalImputeError(
-            f'The direct sampler cannot fit this model: {reason}. Use sampler="auto" or "nuts".'
-        )
-    return "nuts" if reason or settings.sampler == "nuts" else "direct"
+def _sample_part(
+    regression: Regression, part: int, settings: Settings, label: str | None
+) -> tuple[str, Draws] | None:
+    """The name and draws of the first sampler that can; None leaves it to the PyMC model."""
+    for sampler in SAMPLERS:
+        if settings.sampler not in ("auto", sampler.name):
+            continue
+        if (reason := sampler.obstacle(regression)) is None:
+            # A fresh stream, so that an earlier sampler's attempt does not change these draws.
+            rng = generator(settings.seed, Stream.SAMPLER, part)
+            try:
+                return sampler.name, sampler.draw(regression, settings, rng, label)
+            except Declined as declined:
+                reason = str(declined)
+        if settings.sampler not in ("auto", "nuts"):  # the PyMC model is sampled by NUTS too
+            raise CausalImputeError(
+                f"The {sampler.name} sampler cannot fit this model: {reason}. "
+                'Use sampler="auto" or "nuts".'
+            )
+    return None

@@ -8,7 +8,7 @@ from typing import Any
 
 from causalimpute.design import Design
 from causalimpute.exceptions import CausalImputeError
-from causalimpute.families import FAMILIES, Family, check_support
+from causalimpute.families import FAMILIES, Family, check_support, default_family
 from causalimpute.parallel import serial_blas
 from causalimpute.spec.regression import Regression, build_regression
 from causalimpute.spec.resolution import lay_over
@@ -22,6 +22,7 @@ class Spec:
     family: Family
     variance: str
     regressions: tuple[Regression, ...]
+    family_is_default: bool = False  # whether the user left the choice to us
 
     def with_priors(self, priors: PriorsArgument) -> Spec:
         """The same model with `priors` laid over those in force. It costs nothing per row."""
@@ -63,8 +64,9 @@ def _is_a_set(priors: Any) -> bool:
 
 
 @serial_blas()
-def build_spec(design: Design, family: Family, variance: str) -> Spec:
-    """The model under its default priors."""
+def build_spec(design: Design, chosen: Family | None, variance: str) -> Spec:
+    """The model under its default priors, and its default family unless one is `chosen`."""
+    family = chosen or default_family(two_valued=bool(design.outcome_levels))
     if design.exposure is not None and not family.takes_exposure:
         counts = " or ".join(f'"{name}"' for name, f in FAMILIES.items() if f.takes_exposure)
         raise CausalImputeError(f"exposure= is for counts. Pass family={counts}.")
@@ -72,4 +74,4 @@ def build_spec(design: Design, family: Family, variance: str) -> Spec:
         check_support(family, design.outcome, design.rows.y)
     pooled = variance == "pooled"
     regressions = tuple(build_regression(design, family, part, pooled) for part in family.parts)
-    return Spec(design, family, variance, regressions)
+    return Spec(design, family, variance, regressions, chosen is None)

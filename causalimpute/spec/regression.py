@@ -19,6 +19,10 @@ from causalimpute.priors import Prior
 from causalimpute.spec.resolution import DEFAULT, Coefficients, Scalars, vine_priors
 
 DEFAULT_WIDTH = 2.5  # prior SD of an arm's linear predictor, in the family's unit
+# The prior SD of all the slopes' sum, by the scale of the coefficients. A spread of s between
+# units multiplies their mean by exp(s^2 / 2) on a log link, so that one is the narrower. On the logit
+# it is the SD of the logistic noise: the covariates are expected to explain about half.
+_SLOPES_WIDTH = {"log": 1.0, "log-odds": 1.8}
 
 
 @dataclass(frozen=True)
@@ -95,7 +99,9 @@ def build_regression(design: Design, family: Family, part: Part, pooled: bool) -
         _check_residuals(design, part, factors, pooled)
     for i, grouping in enumerate(design.groupings, 1):
         scalars |= _group_scalars(design, grouping, f"group{i}", unit)
-    coefficients = _default_coefficients(design, factors, centre, unit)
+    coefficients = _default_coefficients(
+        design, factors, centre, unit, _SLOPES_WIDTH.get(part.scale)
+    )
     return Regression(part, design.maps, design.groupings, factors, cells, coefficients, scalars)
 
 
@@ -135,13 +141,18 @@ def _cells(design: Design, part: Part, factors: Array, response: Array | None) -
 
 
 def _default_coefficients(
-    design: Design, factors: Array, centre: float, unit: float
+    design: Design, factors: Array, centre: float, unit: float, slopes_width: float | None
 ) -> Coefficients:
     """In each arm, the prior is worth a fraction of one typical unit whose predictor is `centre`.
 
     It is a prior on predictions, so no recoding of the columns or arms changes it.
     """
     typical = factors[:, :-1, :-1] / factors[:, :1, :1]
+    if slopes_width is not None:
+        # Through a link, the spread between units moves their mean. So the slopes share one
+        # variance, however many they are. A factor's first row is its mean; the rest, its spread.
+        slopes_per_arm = design.maps.shape[2] / len(factors) - 1
+        typical[:, 1:] *= np.sqrt(max(slopes_per_arm, 1)) * DEFAULT_WIDTH / slopes_width
     rows = np.column_stack([stacked(typical, design.maps), typical[:, :, 0].ravel()])
     factor = triangle(rows)
     mean = solve_triangular(factor[:-1, :-1], factor[:-1, -1])

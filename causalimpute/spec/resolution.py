@@ -124,7 +124,7 @@ def _fitted(prior: Prior, key: str, scalars: Scalars | None, i: int) -> Prior:
         return prior
     if prior.name == "Default":
         default, width = scalars.defaults[i], prior.params.get("width", 1.0)
-        scaled = {k: v * width if k == "scale" else v for k, v in default.params.items()}
+        scaled = {k: v * width if k in ("scale", "sigma") else v for k, v in default.params.items()}
         return Prior(default.name, **scaled)
     if not prior.proper and not scalars.flat_is_proper:
         raise CausalImputeError(f"{key!r} needs a proper prior: {prior} can leave no posterior.")

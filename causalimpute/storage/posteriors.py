@@ -18,6 +18,7 @@ def write(posterior: Posterior, arrays: Arrays) -> Json:
     spec, run, settings = posterior.spec, posterior.run, posterior.run.settings
     return {
         "family": spec.family.name,
+        "family_is_default": spec.family_is_default,
         "variance": spec.variance,
         "parts": {r.part.prefix: _write_regression(r, arrays) for r in spec.regressions},
         "run": {
@@ -51,8 +52,9 @@ def read(manifest: Json, design: Design, arrays: Arrays) -> Posterior:
         {name: arrays[stored] for name, stored in run[key].items()}
         for key in ("values", "statistics")
     )
+    family_is_default = manifest.get("family_is_default", False)  # format 1 did not record it
     return Posterior(
-        Spec(design, family, manifest["variance"], regressions),
+        Spec(design, family, manifest["variance"], regressions, family_is_default),
         Run(values, statistics, run["sampler"], settings),
     )
 

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
 
@@ -122,3 +123,28 @@ def test_our_own_densities_are_pymcs(prior):
 )
 def test_supports(prior, ends):
     assert priors.support(priors.checked(prior, "")) == ends
+
+
+@pytest.mark.parametrize("columns", [2, 30])
+@pytest.mark.parametrize(("family", "slopes"), [("bernoulli", 1.8), ("poisson", 1.0)])
+def test_on_a_link_the_default_does_not_widen_with_the_columns(family, slopes, columns):
+    x = np.random.default_rng(0).standard_normal((400, columns))
+    data = pd.DataFrame(x).add_prefix("x").assign(t=np.arange(400) % 2, y=(x[:, 0] > 1) * 1)
+    formula = f"y ~ t * ({' + '.join(data.columns[:columns])})"
+    (regression,) = ci.Model(formula, data, treatment="t", family=family)._spec.regressions
+    spread = np.linalg.solve(regression.coefficients.root.T, regression.matrix().T)
+    assert np.sum(spread**2, axis=0).mean() == pytest.approx(2.5**2 + slopes**2)
+
+
+def test_the_default_hurdle_expects_earnings_of_a_plausible_size(nsw):
+    formula = "re78 ~ treat * (age + educ + black + hisp + married + nodegr + re74 + re75)"
+    implied = ci.Model(formula, nsw, family="hurdle_lognormal").prior_predictive(random_seed=1)
+    median, upper = np.quantile(implied.arm_means.values, [0.5, 0.975]) / nsw.re78.mean()
+    assert 1 / 3 < median < 3
+    assert upper < 1000
+
+
+def test_a_fit_knows_whether_we_chose_its_family(nsw, tmp_path):
+    for family in (None, "gaussian"):
+        ci.Model("re78 ~ treat", nsw, family=family).fit(10).save(tmp_path / "fit.nc")
+        assert ci.load(tmp_path / "fit.nc").outcome_model.family_is_default == (family is None)

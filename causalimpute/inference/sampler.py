@@ -1,0 +1,34 @@
+"""What a sampler is to `sampling.py`: it says what stops it from fitting, and it draws."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from causalimpute.arrays import Array
+from causalimpute.posterior import Settings
+from causalimpute.spec import Regression
+
+# The parameters by their names without the part's prefix, and the sampler's statistics, which
+# include "diverging". The first axis of each is the chains, end to end.
+type Draws = tuple[dict[str, Array], dict[str, Array]]
+
+
+class Declined(Exception):
+    """Raised, with the reason, by a sampler that tried a regression and would not be accurate."""
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """A quick route to the posterior that the PyMC model defines, for one part of the model."""
+
+    name: str
+    obstacle: Callable[[Regression], str | None]  # why it cannot do this regression, if it cannot
+    draw: Callable[[Regression, Settings, np.random.Generator, str | None], Draws]  # bar's label
+
+
+def beyond_kernel(regression: Regression) -> str | None:
+    """What rules out every sampler that works from `Likelihood.log_kernel` and the cells."""
+    return None
