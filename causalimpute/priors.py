@@ -14,6 +14,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from causalimpute.arrays import Array
 from causalimpute.display.report import format_number
@@ -103,6 +104,8 @@ def checked(prior: object, what: str) -> Prior:
 
 
 def _is_native(prior: Prior) -> bool:
+    if prior.name == "Gamma":
+        return set(prior.params) == {"alpha", "beta"}
     known = _NATIVE_PARAMETERS.get(prior.name) if isinstance(prior.name, str) else None
     return known is not None and set(prior.params) <= known
 
@@ -133,6 +136,10 @@ def log_density(prior: Prior, x: Array) -> Array:
     elif prior.name == "Exponential":
         scale = prior.params.get("scale", 1.0)
         density = -x / scale - math.log(scale)
+    elif prior.name == "Gamma":
+        shape, rate = prior.params["alpha"], prior.params["beta"]
+        density = special.xlogy(shape - 1, x) - rate * x
+        density += shape * math.log(rate) - math.lgamma(shape)
     else:
         density = -np.log(x) if prior.name == "LogFlat" else np.zeros(np.shape(x))
     return np.where(x < support(prior)[0], -np.inf, density)
@@ -161,6 +168,8 @@ def draw(prior: Prior, size: int, rng: np.random.Generator) -> Array:
             return pm.draw(variable, random_seed=rng, mode="FAST_COMPILE")
     if prior.name == "Exponential":
         return rng.exponential(prior.params.get("scale", 1.0), size)
+    if prior.name == "Gamma":
+        return rng.gamma(prior.params["alpha"], 1 / prior.params["beta"], size)
     draws = rng.normal(*normal_parameters(prior), size)
     return draws if prior.name == "Normal" else np.abs(draws)
 

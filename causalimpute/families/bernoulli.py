@@ -37,8 +37,9 @@ class Bernoulli(Likelihood):
         return (y - 0.5) * p["eta"] - 0.5 * size - xp.log(0.5 + 0.5 * xp.exp(-size)) - np.log(2)
 
     def working(self, y: Array, p: Parameters) -> tuple[Array, Array]:
-        chance = special.expit(p["eta"])
-        return y - chance, chance * special.expit(-p["eta"])
+        odds_against = np.exp(np.minimum(-p["eta"], 700))
+        chance = 1 / (1 + odds_against)
+        return y - chance, odds_against * chance * chance
 
     def mean(self, p: Parameters) -> Array:
         if "eta_var" not in p:

@@ -16,7 +16,7 @@ from causalimpute.arrays import Array
 from causalimpute.design.triangle import triangle
 from causalimpute.exceptions import CausalImputeError
 from causalimpute.families import NUMPY, Parameters
-from causalimpute.spec import Regression
+from causalimpute.spec import Coefficients, Regression
 
 _RIDGE = 1e-3  # of the default prior: keeps the search finite under flat priors
 
@@ -74,7 +74,7 @@ class Approximation:
             for _ in range(6 if self.scalars or others else 0):
                 self._newton()
                 self._update_scalars()
-                self._update_sites()
+                update_sites(regression.coefficients, self.beta, self.root, self._sites)
             self._newton()
 
     def predictor(self, beta: Array, effects: Array) -> Array:
@@ -171,37 +171,31 @@ class Approximation:
         curvature = (loss(best + 0.05) + loss(best - 0.05) - 2 * loss(best)) / 0.05**2
         self.spreads[name][i] = max(curvature, 1.0) ** -0.5
 
-    def _update_sites(self) -> None:
-        """Expectation propagation: each other prior becomes the normal that acts most like it.
 
-        It looks at the whole line, so it is not trapped near a heavy-tailed prior's centre when
-        the data are far away.
-        """
-        coefficients = self.regression.coefficients
-        if not (others := coefficients.other_than_normal):
-            return
-        variance = np.sum(solve_triangular(self.root, np.eye(len(self.beta))) ** 2, axis=1)
-        for site, j in zip(self._sites, others):
-            prior, (lower, upper) = coefficients.priors[j], priors.support(coefficients.priors[j])
-            precision = max(1 / variance[j] - site[j] ** 2, 1e-12 / variance[j])
-            centre = (self.beta[j] / variance[j] - site[j] * site[-1]) / precision
-            near_edge = np.geomspace(1e-6, 1, 20) / np.sqrt(precision)
-            grid = centre + np.linspace(-6, 6, 49) / np.sqrt(precision)
-            grid = np.concatenate(
-                [grid, priors.quantiles(prior), lower + near_edge, upper - near_edge]
-            )
-            grid = np.unique(grid[(grid > lower) & (grid < upper)])
-            height = priors.log_density(prior, grid) - precision * (grid - centre) ** 2 / 2
-            gaps = np.diff(grid)
-            width = np.minimum(np.append(gaps[0], gaps), np.append(gaps, gaps[-1]))
-            mass = special.softmax(height + np.log(width))
-            mean = mass @ grid
-            added = max(
-                1 / (mass @ ((grid - mean) ** 2 + width**2 / 12)) - precision, 1e-3 * precision
-            )
-            site[[j, -1]] = np.sqrt(added) * np.array(
-                [1, mean + precision * (mean - centre) / added]
-            )
+def update_sites(coefficients: Coefficients, beta: Array, root: Array, sites: Array) -> None:
+    """Expectation propagation: each other prior becomes the normal that acts most like it.
+
+    It looks at the whole line, so it is not trapped near a heavy-tailed prior's centre when
+    the data are far away.
+    """
+    if not (others := coefficients.other_than_normal):
+        return
+    variance = np.sum(solve_triangular(root, np.eye(len(beta))) ** 2, axis=1)
+    for site, j in zip(sites, others):
+        prior, (lower, upper) = coefficients.priors[j], priors.support(coefficients.priors[j])
+        precision = max(1 / variance[j] - site[j] ** 2, 1e-12 / variance[j])
+        centre = (beta[j] / variance[j] - site[j] * site[-1]) / precision
+        near_edge = np.geomspace(1e-6, 1, 20) / np.sqrt(precision)
+        grid = centre + np.linspace(-6, 6, 49) / np.sqrt(precision)
+        grid = np.concatenate([grid, priors.quantiles(prior), lower + near_edge, upper - near_edge])
+        grid = np.unique(grid[(grid > lower) & (grid < upper)])
+        height = priors.log_density(prior, grid) - precision * (grid - centre) ** 2 / 2
+        gaps = np.diff(grid)
+        width = np.minimum(np.append(gaps[0], gaps), np.append(gaps, gaps[-1]))
+        mass = special.softmax(height + np.log(width))
+        mean = mass @ grid
+        added = max(1 / (mass @ ((grid - mean) ** 2 + width**2 / 12)) - precision, 1e-3 * precision)
+        site[[j, -1]] = np.sqrt(added) * np.array([1, mean + precision * (mean - centre) / added])
 
 
 def _group_matrix(regression: Regression) -> tuple[sparse.csr_array, list[tuple[str, int, slice]]]:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from causalimpute.arrays import Array, blocks
 from causalimpute.exceptions import CausalImputeError, listing
+from causalimpute.outcome_model import OutcomeModel
 from causalimpute.parallel import map_threads
 from causalimpute.posterior import Posterior
 
@@ -14,7 +15,7 @@ MAX_R_HAT = 1.01
 MIN_ESS = 400
 
 
-def require_draws(posterior: Posterior, what: str, least: int = 100) -> None:
+def require_draws(posterior: OutcomeModel, what: str, least: int = 100) -> None:
     """Refuse work that rests on the tails of too few draws."""
     if posterior.size < least:
         raise CausalImputeError(
@@ -46,17 +47,23 @@ def diagnose(draws: Array, chains: int) -> pd.DataFrame:
 
 def problems(posterior: Posterior) -> list[str]:
     """What is wrong with the draws, in sentences. Empty if nothing is."""
-    run, found = posterior.run, []
-    if divergent := int(run.statistics["diverging"].sum()):
-        found.append(
-            f"{divergent:,} of {posterior.size:,} draws diverged, so the sampler may have "
-            "missed part of the posterior. Raise target_accept, or use more informative priors."
-        )
+    run = posterior.run
     # Direct draws that nearly all moved are independent, which needs no diagnosis.
     if run.sampler == "direct" and run.statistics["acceptance_rate"].mean() > 0.95:
-        return found
-    draws = posterior.parameter_draws
-    table = diagnose(draws.to_numpy(), posterior.chains).set_axis(draws.columns)
+        return []
+    divergent = int(run.statistics["diverging"].sum())
+    return sampling_problems(posterior.parameter_draws, posterior.chains, divergent)
+
+
+def sampling_problems(draws: pd.DataFrame, chains: int, divergent: int) -> list[str]:
+    """The same for any draws, given as a column for each parameter."""
+    found = []
+    if divergent:
+        found.append(
+            f"{divergent:,} of {len(draws):,} draws diverged, so the sampler may have "
+            "missed part of the posterior. Raise target_accept, or use more informative priors."
+        )
+    table = diagnose(draws.to_numpy(), chains).set_axis(draws.columns)
     if len(bad := table.index[table["r_hat"] > MAX_R_HAT]):
         found.append(
             f"R-hat is above {MAX_R_HAT} (up to {table['r_hat'].max():.3f}) for {listing(bad, 4)}: "

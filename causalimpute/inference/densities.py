@@ -13,6 +13,7 @@ from causalimpute.exceptions import CausalImputeError
 from causalimpute.families import NUMPY
 from causalimpute.inference.datatree import to_datatree
 from causalimpute.inference.variables import vectors
+from causalimpute.outcome_model import OutcomeModel
 from causalimpute.posterior import Posterior
 from causalimpute.priors import Prior
 from causalimpute.spec import Coefficients, Regression
@@ -23,18 +24,18 @@ if TYPE_CHECKING:
 MAX_POINTWISE_VALUES = 250_000_000
 
 
-def pointwise_log_likelihood(posterior: Posterior, positions: Array) -> Array:
+def pointwise_log_likelihood(posterior: OutcomeModel, positions: Array) -> Array:
     """The log density of these units' observed outcomes: (units, draws)."""
     rows = posterior.design.rows
     density, arm = np.empty((len(positions), posterior.size)), rows.arm[positions]
     for k in np.unique(arm):
         members = positions[arm == k]
         p = posterior.parameters(rows.units.take(members), k)
-        density[arm == k] = posterior.spec.family.log_density(rows.y[members], p).T
+        density[arm == k] = posterior.family.log_density(rows.y[members], p).T
     return density
 
 
-def log_likelihood_group(posterior: Posterior) -> xr.Dataset:
+def log_likelihood_group(posterior: OutcomeModel) -> xr.Dataset:
     """ArviZ's group, for the units with an observed outcome."""
     rows = posterior.design.rows
     seen = np.flatnonzero(~np.isnan(rows.y))

@@ -99,6 +99,7 @@ def test_mistakes_are_explained(nsw, given, message):
         Prior("HalfNormal", sigma=3),
         Prior("Exponential", lam=2),
         Prior("Exponential"),
+        Prior("Gamma", alpha=2.5, beta=0.1),
     ],
 )
 def test_our_own_densities_are_pymcs(prior):
