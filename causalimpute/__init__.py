@@ -17,6 +17,7 @@ from causalimpute.model_free import match, randomization_test
 from causalimpute.priors import Prior
 from causalimpute.results import Results, load
 from causalimpute.sensitivity import prior_grid
+from causalimpute.user_model import from_pymc
 
 __all__ = [
     "CausalImputeError",
@@ -31,6 +32,7 @@ __all__ = [
     "RedundantColumnWarning",
     "Results",
     "compare",
+    "from_pymc",
     "load",
     "load_dataset",
     "match",

@@ -89,6 +89,11 @@ class OutcomeModel(ABC):
         """A column for each parameter, under the name that a summary shows."""
         return pd.DataFrame(index=range(self.size))
 
+    @cached_property
+    def problems(self) -> list[str]:
+        """What is wrong with draws that the user supplied, in sentences."""
+        return []
+
     @property
     def linear(self) -> LinearMean | None:
         """Closed forms, from a model that has them. Nothing may depend on there being any."""

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import pickle
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, partial
 from typing import Any
 
+import cloudpickle
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -40,11 +42,14 @@ class Distribution:
 
     def __init__(self, rv: Any, inputs: Mapping[str, Any]) -> None:
         self._rv, self._inputs = rv, dict(inputs)
-        self.name = str(getattr(rv.owner.op, "name", None) or type(rv.owner.op).__name__)
+        self.name = type(rv.owner.op).__name__.strip("_").removesuffix("RV")
         self.discrete = not rv.dtype.startswith("float")
         atoms = [] if self.discrete else _atoms(rv)
         self.jumps = self.discrete or bool(atoms)
         self._atoms = [self._function(atom) for atom in atoms]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, (cloudpickle.dumps((self._rv, self._inputs)),)
 
     @classmethod
     def of(cls, make: Callable[[Parameters], Any], names: Iterable[str]) -> Distribution:
@@ -157,6 +162,10 @@ class Distribution:
             if self.discrete:  # a categorical, whose codes serve as scores
                 return None
             raise _no_mean() from None
+
+
+def _unpickle(state: bytes) -> Distribution:
+    return Distribution(*pickle.loads(state))
 
 
 def _mean_graph(rv: Any) -> Any:

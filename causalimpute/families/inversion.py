@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
-from causalimpute.arrays import Array
+from causalimpute.arrays import Array, blocks
 
 type Curve = Callable[..., Array]  # of the values, and then the parameters
 
@@ -25,6 +25,7 @@ _NEWTON_STEPS, _ALL_STEPS = 16, 90  # 64 halvings reach any float
 _NEGLIGIBLE = 60.0  # a fall in the log density
 _LOGITS = np.arange(-60, 36.5, 0.5)
 _SUMMED = 512
+_TAILS_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
@@ -61,12 +62,11 @@ class Batch:
             level = level + np.log(uniform + (1 - uniform) * below)
         z = special.ndtri_exp(level)
         for side, far in ((1, z > FAR), (-1, ~(level > _UNDERFLOW))):
-            if len(rows := np.flatnonzero(far)):
+            places = np.flatnonzero(far)
+            for rows in (places[block] for block in blocks(len(places), _TAILS_AT_ONCE)):
                 share = np.ones(len(rows)) if uniform is None else uniform[rows]
                 tail = self.take(rows).log_tail(y[rows], side, 1 - share if side > 0 else share)
-                # Outside the support the density says nothing, and the CDF is right.
-                found = -side * special.ndtri_exp(np.minimum(tail, 0))
-                z[rows] = np.where(np.isfinite(found), found, z[rows])
+                z[rows] = -side * special.ndtri_exp(np.where(tail < 0, tail, -np.inf))
         return np.clip(z, -LARGEST_SCORE, LARGEST_SCORE)
 
     def log_tail(self, y: Array, side: int, share: Array) -> Array:
