@@ -11,13 +11,14 @@ from causalimpute.arrays import Array, Stream, generator
 from causalimpute.exceptions import CausalImputeError, check_choice, check_count, check_probability
 from causalimpute.inference.direct import DIRECT
 from causalimpute.inference.general import sample_pymc_model
+from causalimpute.inference.glm import GLM
 from causalimpute.inference.nuts import NUTS
 from causalimpute.inference.sampler import Declined, Draws
 from causalimpute.posterior import Run, Settings
 from causalimpute.spec import Regression, Spec
 
 MAX_DRAWN_VALUES = 500_000_000
-SAMPLERS = (DIRECT, NUTS)  # in the order that "auto" tries them, before the PyMC model itself
+SAMPLERS = (DIRECT, GLM, NUTS)  # in the order that "auto" tries them, before the PyMC model itself
 
 
 def check_settings(settings: Settings) -> Settings:

@@ -1,0 +1,140 @@
+"""The Laplace approximation, by Newton steps that are sums over blocks of rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from operator import methodcaller
+
+import numpy as np
+from scipy.linalg import block_diag, cho_solve, solve_triangular
+
+from causalimpute import priors
+from causalimpute.arrays import Array, psd_root
+from causalimpute.design.triangle import triangle
+from causalimpute.inference.approximation import update_sites
+from causalimpute.inference.glm.density import Density, prior_errors
+from causalimpute.inference.glm.rows import map_blocks
+
+type Objective = Callable[[Array], Array]
+
+_RIDGE = 1e-3  # of the default prior: keeps the search finite under flat priors
+_CLOSE = 0.02  # the search ends within this many posterior SDs, squared, of the mode
+_STEP = 2e-3  # of the differences in the family's parameters, which are on a log or logit scale
+_GRID = np.sinh(np.linspace(-4, 4, 21))  # of a slice, in SDs
+
+
+def laplace(density: Density) -> tuple[Array, Array]:
+    """A position near the mode, and `spread` such that `z @ spread` has the posterior's shape.
+
+    It also changes the density's coordinates for the held parameters, to suit.
+    """
+    coefficients, width = density.regression.coefficients, density.width
+    position = np.append(coefficients.mean, np.zeros(density.size - width))
+    defaults = (prior for s in density.regression.scalars.values() for prior in s.defaults)
+    for j, default in enumerate(defaults, width):
+        position[j] = next(iter(density.held[j].positions(priors.quantiles(default)[32:33])), 0.0)
+
+    # While searching, `beta` has no bounds, and a normal site stands for each other prior on it.
+    sites = np.zeros((len(coefficients.other_than_normal), width + 1))
+    ridge = _RIDGE * np.column_stack([coefficients.root, coefficients.root @ coefficients.mean])
+    for _ in range(6 if len(sites) else 1):
+        known = np.vstack([coefficients.normal_rows, sites, ridge])
+        position, root, scalar_spread = _newton(density, position, known)
+        update_sites(coefficients, position[:width], root, sites)
+    spread = block_diag(solve_triangular(root, np.eye(width)).T, scalar_spread)
+    return _normalise(density, position, spread) if density.held else (position, spread)
+
+
+def _normalise(density: Density, position: Array, spread: Array) -> tuple[Array, Array]:
+    """Measure each held parameter by its normal score in a slice of the posterior."""
+    held, known = list(density.held), density.regression.coefficients.normal_rows
+    free = np.setdiff1d(np.arange(density.size), held)
+    # Regress the free coefficients on the held parameters, and keep the residuals.
+    sds = np.linalg.norm(spread[:, held], axis=0)
+    slopes = np.linalg.lstsq(spread[:, held] / sds, spread[:, free])[0] / sds[:, None]
+    density.follow[:, free] = slopes * (np.array(held) < density.width)[:, None]
+    position, spread = (a - a[..., held] @ density.follow for a in (position, spread))
+    for j, sd in zip(held, sds):
+        if j < density.width and (bounded := density.held[j].bounded):
+            room = min(sd, (bounded.upper - bounded.lower) / 4)
+            inside = np.clip(position[j], bounded.lower + room, bounded.upper - room)
+            position[j] = bounded.position(inside)
+            spread[:, j] *= min(room / np.exp(bounded.log_slope(position[j])), 1.0) / sd
+
+    normalised, precision = {}, np.linalg.inv(spread[:, held].T @ spread[:, held])
+    for (j, coordinate), sd in zip(density.held.items(), np.diag(precision) ** -0.5):
+        x = position[j] + sd * _GRID
+        if j < density.width:  # its prior may have a spike that is narrower than the grid
+            x = np.union1d(x, coordinate.positions(priors.quantiles(density.priors[j])[2::6]))
+        line = np.tile(position, (len(x), 1))
+        line[:, j] = x
+        height = density.log_posterior(line, density.point(line), known, held)
+        normalised[j] = coordinate.normalised(x, height)
+        spread[:, j] /= sd
+    density.held, position[held] = normalised, 0.0
+    return position, spread
+
+
+def _newton(density: Density, position: Array, known: Array) -> tuple[Array, Array, Array]:
+    width, scalars = density.width, list(range(density.width, density.size))
+
+    def points(positions: Array) -> Array:
+        return np.hstack([positions[:, :width], density.point(positions)[:, width:]])
+
+    def objective(positions: Array) -> Array:
+        return density.log_posterior(positions, points(positions), known, scalars)
+
+    height = objective(position[None])[0]
+    for _ in range(100):
+        score, root = _information(density, points(position[None])[0], known)
+        step, spread = cho_solve((root, False), score, check_finite=False), np.empty((0, 0))
+        distance = step @ score
+        position, height = _line_search(objective, position, height, step, slice(width))
+        if scalars:
+            slope, spread = _curvature(objective, position, height, width)
+            step = spread.T @ spread @ slope
+            distance += step @ slope
+            step /= max(np.abs(step).max() / 2, 1)
+            position, height = _line_search(objective, position, height, step, slice(width, None))
+        if not distance > _CLOSE:
+            break
+    return position, root, spread
+
+
+def _information(density: Density, point: Array, known: Array) -> tuple[Array, Array]:
+    """The score in `beta`, and the R factor of its information, both with the normal priors."""
+    beta = point[: density.width]
+    score, rows = -prior_errors(known, beta) @ known[:, :-1], [known[:, :-1]]
+    for k, loading in enumerate(density.loadings):
+        own = {name: point[j] for name, j in density.own(k).items()}
+        work = methodcaller("information", loading @ beta, own)
+        pieces = map_blocks(work, [block for block in density.blocks if block.arm == k])
+        slope, information = (np.sum(sums, axis=0) for sums in zip(*pieces))
+        score += slope @ loading
+        rows.append(psd_root(information) @ loading)
+    return score, triangle(np.vstack(rows))
+
+
+def _curvature(
+    objective: Objective, position: Array, height: float, width: int
+) -> tuple[Array, Array]:
+    """The gradient in the family's parameters, and a root of their covariance, by differences."""
+    unit = _STEP * np.eye(len(position))[width:]
+    a, b = np.triu_indices(len(unit), 1)
+    rises = objective(position + np.vstack([unit, -unit, unit[a] + unit[b]])) - height
+    up, down, both = np.split(np.nan_to_num(rises), [len(unit), 2 * len(unit)])
+    hessian = np.diag(up + down)
+    hessian[b, a] = both - up[a] - up[b]
+    values, vectors = np.linalg.eigh(hessian / _STEP**2)
+    return (up - down) / (2 * _STEP), (vectors / np.sqrt(np.maximum(np.abs(values), 0.5))).T
+
+
+def _line_search(
+    objective: Objective, position: Array, height: float, step: Array, part: slice
+) -> tuple[Array, float]:
+    for share in 0.5 ** np.arange(40):
+        moved = position.copy()
+        moved[part] += share * step
+        if (reached := objective(moved[None])[0]) >= height - 1e-3:
+            return moved, reached
+    return position, height

@@ -1,0 +1,192 @@
+"""A polynomial in place of the many rows whose log likelihood is nearly one across the posterior.
+
+Each row's kernel is fitted at Gauss-Hermite nodes of its linear predictor and Chebyshev nodes of
+the family's parameters, so no derivative is needed. Summed over rows, the fits are one polynomial
+in the arm's coefficients. Rows that fit badly, as in a rare level, are kept as they are.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.polynomial import chebyshev, hermite_e
+
+from causalimpute.arrays import Array, blocks
+from causalimpute.families import NUMPY, Parameters
+from causalimpute.inference.glm.density import Density, Term
+from causalimpute.inference.glm.rows import CACHED_VALUES, Block, joined, map_blocks
+
+_DEGREES = (3, 4, 5, 6)
+_OWN_NODES = 7  # for each of the family's parameters
+_REACH = 4.0  # of those nodes, in posterior SDs
+# Costs, in units of one monomial at one draw.
+_ROW_COST, _CALL_COST = 10, 300
+
+
+def expand(
+    density: Density, centre: Array, spread: Array, allowed: float, draws: int
+) -> list[Term]:
+    """The cheapest terms for the log likelihood in which no unit's error exceeds `allowed`."""
+    point, sd = density.point(centre), np.linalg.norm(spread, axis=0)
+    secants = (density.point(centre + 2 * spread) - density.point(centre - 2 * spread)) / 4
+    ends = density.point(centre + np.outer([-_REACH, _REACH], sd))
+    terms: list[Term] = []
+    for k, loading in enumerate(density.loadings):
+        # log1p is the log of a large parameter, yet has no tail where a small one nears zero.
+        ranges = {name: np.log1p(ends[:, j]) for name, j in density.own(k).items()}
+        root = np.linalg.qr(secants[:, : density.width] @ loading.T, mode="r")
+        bases = [_Basis(d, loading @ point[: density.width], root, ranges) for d in _DEGREES]
+        rows = [block for block in density.blocks if block.arm == k]
+        if (basis := _cheapest(bases, rows, allowed, 2 * draws + 1000)) is None:
+            terms += rows
+            continue
+        moments, kept = zip(*map_blocks(functools.partial(basis.reduce, allowed=allowed), rows))
+        terms += [
+            Polynomial(k, basis, [np.sum(level, axis=0) for level in zip(*moments)]),
+            *joined(kept),
+        ]
+    return terms
+
+
+def _cheapest(
+    bases: list[_Basis], rows: list[Block], allowed: float, evaluations: int
+) -> _Basis | None:
+    """A higher degree has more monomials and keeps fewer rows. None if the rows cost least."""
+    size, columns = sum(len(block.y) for block in rows), len(rows[0].x)
+    stride, parameters = min(1 + size // 200, 100), len(bases[0].ranges)
+    sample = joined([block.take(slice(None, None, stride)) for block in rows])[0]
+    of_rows = evaluations * size * _ROW_COST * (1 + 2 * parameters)
+    best, least = None, float(of_rows)
+    for basis in bases:
+        monomials = math.comb(columns + basis.degree - 1, columns)
+        cost = (evaluations + size) * monomials * (1 + columns / 30) * 3**parameters
+        cost += evaluations * _CALL_COST
+        if cost < least:
+            cost += of_rows * np.mean(~(basis.fit(sample)[2] <= allowed))
+            best, least = (basis, cost) if cost < least else (best, least)
+    return best
+
+
+@dataclass(frozen=True)
+class _Basis:
+    """Powers of an arm's whitened coefficients, times polynomials in the family's parameters."""
+
+    degree: int
+    centre: Array
+    root: Array  # coefficients are `centre + z @ root`, with `z` about standard normal
+    ranges: dict[str, Array]  # of log1p of each of the family's parameters
+
+    def fit(self, block: Block) -> tuple[Array, Array, Array]:
+        """Each row's unit vector `d`, its coefficients on powers of `z @ d`, and their error."""
+        nodes, own_nodes, _, solver, beyond = _grid(self.degree, len(self.ranges))
+        direction = self.root @ block.x
+        sd = np.sqrt(np.einsum("ji,ji->i", direction, direction)) + 1e-300
+        p = {"eta": (block.predictor(self.centre) + sd * nodes[:, None])[:, None]}
+        for (name, (low, high)), at in zip(self.ranges.items(), own_nodes):
+            p[name] = np.expm1(low + (high - low) * (at[:, None] + 1) / 2)
+        values = block.likelihood.log_kernel(block.y, p, NUMPY)
+        values += block.likelihood.log_normaliser(p, NUMPY)
+        error = np.abs(beyond @ values.mean(axis=1)).sum(axis=0)
+        return direction / sd, solver @ values.reshape(-1, len(sd)), error
+
+    def reduce(self, block: Block, allowed: float) -> tuple[list[Array], Block]:
+        """For each power, the moments of the rows that fit; and the rows that do not."""
+        counts = _grid(self.degree, len(self.ranges))[2]
+        moments: list = [0.0] * (self.degree + 1)
+        good = np.empty(len(block.y), bool)
+        for rows in blocks(len(good), CACHED_VALUES // (8 * 4 ** len(self.ranges))):
+            direction, fitted, error = self.fit(piece := block.take(rows))
+            good[rows] = error <= allowed
+            powers = np.split(np.where(good[rows], fitted * piece.weight, 0), np.cumsum(counts))
+            moments[0] += powers[0].sum(axis=1)
+            for a, below in enumerate(_monomials(direction, self.degree - 1), 1):
+                moments[a] += (powers[a][:, None] * direction).reshape(-1, len(error)) @ below.T
+        for a in range(2, self.degree + 1):
+            moments[a] *= _level(len(self.root), a - 1)[2]
+        return moments, block.take(np.flatnonzero(~good))
+
+
+@dataclass(frozen=True)
+class Polynomial:
+    """The log likelihood of the rows that `_Basis.reduce` summed."""
+
+    arm: int
+    basis: _Basis
+    moments: list[Array]
+
+    @functools.cached_property
+    def _whitening(self) -> Array:
+        return np.linalg.inv(self.basis.root).T
+
+    def evaluate(
+        self, coefficients: Array, own: Parameters, value: bool, gradient: bool
+    ) -> tuple[Array, Array]:
+        """As `Block.evaluate`."""
+        basis = self.basis
+        z = self._whitening @ (coefficients - basis.centre).T
+        at = [2 * (np.log1p(own[n]) - lo) / (hi - lo) - 1 for n, (lo, hi) in basis.ranges.items()]
+        factors = _chebyshev(at) if at else np.ones((1, 1, z.shape[1]))
+        total, slope = np.tile(self.moments[0][:, None], z.shape[1]), np.zeros(z.shape)
+        for a, power in enumerate(_monomials(z, basis.degree - 1), 1):
+            # By Euler's theorem, a form of degree `a` is `z` times its gradient over `a`.
+            form = (self.moments[a] @ power).reshape(-1, *z.shape)
+            total[: len(form)] += np.einsum("bjd,jd->bd", form, z)
+            slope += a * np.einsum("bjd,bd->jd", form, factors[: len(form), 0])
+        return np.einsum("bvd,bd->vd", factors, total), slope.T @ self._whitening
+
+
+@functools.cache
+def _grid(degree: int, parameters: int) -> tuple[Array, Array, list[int], Array, Array]:
+    """The nodes, the number of coefficients of each power, and maps from the values at the nodes.
+
+    The maps give those coefficients, and the next two of the normalised Hermite series.
+    """
+    nodes, weights = hermite_e.hermegauss(degree + 3)
+    own = np.array(list(itertools.product(chebyshev.chebpts1(_OWN_NODES), repeat=parameters))).T
+    factors = _chebyshev(list(own)) if parameters else np.ones((1, 1))
+    orders = _orders(parameters).sum(axis=1)
+    counts = [int(np.sum(orders <= 2 * (degree - a))) for a in range(degree + 1)]
+    root = np.sqrt(weights / weights.sum())
+    design = np.vstack([np.kron(root * nodes**a, factors[:n]) for a, n in enumerate(counts)])
+    solver = np.linalg.pinv(design.T) * root.repeat(factors.shape[1])
+    hermite = hermite_e.hermevander(nodes, degree + 2).T[-2:] * root
+    return nodes, own, counts, solver, hermite / np.linalg.norm(hermite, axis=1)[:, None] * root
+
+
+@functools.cache
+def _orders(parameters: int) -> Array:
+    orders = itertools.product(range(_OWN_NODES), repeat=parameters)
+    return np.array(sorted((o for o in orders if sum(o) < _OWN_NODES), key=sum), int)
+
+
+def _chebyshev(at: list[Array]) -> Array:
+    """Products of Chebyshev polynomials, one of each variable, from the lowest total degree."""
+    tables = (np.moveaxis(chebyshev.chebvander(x, _OWN_NODES - 1), -1, 0) for x in at)
+    return np.prod([table[order] for table, order in zip(tables, _orders(len(at)).T)], axis=0)
+
+
+def _monomials(x: Array, degree: int) -> list[Array]:
+    """For each degree from zero, the distinct products of that many rows of `x`."""
+    powers = [np.ones((1, x.shape[1])), x]
+    for a in range(2, degree + 1):
+        parent, last, _ = _level(len(x), a)
+        powers.append(powers[-1].take(parent, axis=0))
+        powers[-1] *= x.take(last, axis=0)
+    return powers
+
+
+@functools.cache
+def _level(columns: int, degree: int) -> tuple[Array, Array, Array]:
+    """Each monomial as one of the degree below times a column, and its multinomial coefficient."""
+    below, level = (
+        list(itertools.combinations_with_replacement(range(columns), a))
+        for a in (degree - 1, degree)
+    )
+    place = {monomial: i for i, monomial in enumerate(below)}
+    repeats = [math.prod(math.factorial(m.count(j)) for j in set(m)) for m in level]
+    parent, last = np.array([(place[m[:-1]], m[-1]) for m in level]).T
+    return parent, last, math.factorial(degree) / np.array(repeats)
