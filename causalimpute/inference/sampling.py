@@ -49,7 +49,11 @@ def sample(spec: Spec | Sequence[Regression], settings: Settings, progressbar: b
         name, (drawn, stats) = found
         names.append(name)
         values |= {regression.part.prefix + n: np.ascontiguousarray(v) for n, v in drawn.items()}
+        # A draw is as bad as its worst part.
         stats["diverging"] = stats["diverging"] | statistics.get("diverging", False)
+        stats["acceptance_rate"] = np.minimum(
+            stats["acceptance_rate"], statistics.get("acceptance_rate", 1.0)
+        )
         statistics |= stats
     return Run(values, statistics, " + ".join(dict.fromkeys(names)), settings)
 
