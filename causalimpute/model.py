@@ -17,9 +17,9 @@ from causalimpute.exceptions import ConvergenceWarning, check_choice, check_flag
 from causalimpute.families import family_named
 from causalimpute.inference.approximation import refuse_improper
 from causalimpute.inference.convergence import problems
-from causalimpute.inference.datatree import run_from
 from causalimpute.inference.pymc_model import build_pymc_model
 from causalimpute.inference.sampling import check_settings, sample
+from causalimpute.inference.user_draws import run_from
 from causalimpute.posterior import Posterior, Run, Settings
 from causalimpute.results import Results
 from causalimpute.spec import PriorsArgument, build_spec
@@ -45,7 +45,8 @@ class Model(Reported):
         ``"hurdle_gamma"``, ``"bernoulli"``, ``"poisson"`` or ``"negative_binomial"``. By default
         Bernoulli for a two-valued outcome and Gaussian for any other.
     variance
-        ``"separate"`` gives each arm its own scale; ``"pooled"`` shares one.
+        ``"separate"`` gives each arm its own scale, and its own SD of groups that were assigned
+        whole; ``"pooled"`` shares them.
     priors
         ``"flat"``, or a mapping to `Prior` from a coefficient or term, ``"slopes"``, ``"sigma"``
         or ``"group_sd"``. The defaults are weak and scale with the data.
@@ -59,6 +60,8 @@ class Model(Reported):
         Which value of a two-valued outcome is the event, unless it is 1 or True.
     exposure
         For counts, the column of each unit's exposure.
+    sigma
+        Terms, as ``"x + tier"``, in which the log of the scale is linear within each arm.
 
     Examples
     --------
@@ -81,6 +84,7 @@ class Model(Reported):
         center: bool = True,
         event: Any = None,
         exposure: str | None = None,
+        sigma: str | None = None,
     ) -> None:
         check_choice("variance", variance, ["separate", "pooled"])
         check_choice("missing", missing, ["raise", "drop", "impute"])
@@ -88,7 +92,15 @@ class Model(Reported):
         chosen = None if family is None else family_named(family)
         binary = None if chosen is None else chosen.binary
         options = Options(
-            treatment, control, missing, center, event, exposure, binary, capture_context(1)
+            treatment,
+            control,
+            missing,
+            center,
+            event,
+            exposure,
+            binary,
+            capture_context(1),
+            sigma=sigma,
         )
         if is_dask(data) and chosen is not None and not chosen.linear:
             raise refuse_family(chosen.name)
@@ -123,7 +135,8 @@ class Model(Reported):
         draws, chains
             The number of draws in each chain, and of chains.
         sampler
-            ``"auto"`` takes the ``"direct"`` sampler where it is exact, and ``"nuts"`` otherwise.
+            ``"auto"`` takes the quickest that can fit the model. The others are ``"direct"``,
+            ``"glm"``, ``"nuts"`` and ``"pymc"``, which is NUTS on `pymc_model` itself.
         random_seed
             An integer or a NumPy generator. It also fixes later imputations.
         progressbar
@@ -137,9 +150,11 @@ class Model(Reported):
     def results_from(self, idata: Any, *, random_seed: Seed = 0) -> Results:
         """Results from draws that you made from `pymc_model`, as with ``pm.sample``.
 
-        `random_seed` fixes the imputations and population effects made from them.
+        You may first add a potential or other evidence to it. Draws of any other model are
+        refused: `from_pymc` takes those. `random_seed` fixes the imputations and population
+        effects made from them.
         """
-        return self._results(run_from(self._spec, idata, as_seed(random_seed)))
+        return self._results(run_from(self._spec, self.pymc_model, idata, as_seed(random_seed)))
 
     def overlap(self) -> Overlap:
         """Covariate balance between the arms, and which imputations are extrapolations."""

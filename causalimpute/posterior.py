@@ -10,11 +10,11 @@ import pandas as pd
 
 from causalimpute.arrays import Array
 from causalimpute.design import Design, Units
-from causalimpute.families import NUMPY, Family, Parameters
+from causalimpute.families import Family, Parameters
 from causalimpute.outcome_model import LinearMean, OutcomeModel
 from causalimpute.parallel import serial_blas
-from causalimpute.spec import Spec
-from causalimpute.spec.resolution import group_cholesky
+from causalimpute.spec import Regression, Spec
+from causalimpute.spec.terms import Evaluate
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,7 @@ class Run:
     statistics: dict[str, Array]
     sampler: str
     settings: Settings
+    changed_model: bool = False
 
 
 @dataclass(frozen=True)
@@ -68,20 +69,41 @@ class Posterior(OutcomeModel):
     def family_is_default(self) -> bool:
         return self.spec.family_is_default
 
+    @property
+    def changed_model(self) -> bool:
+        """Whether the user's own draws reflect a potential or other evidence that they added."""
+        return self.run.changed_model
+
     @cached_property
     def linear(self) -> LinearMean | None:
         if not self.family.additive:
             return None
-        values, design = self.run.values, self.design
-        effects = tuple(values[f"group{i + 1}_effect"] for i in range(len(design.groupings)))
-        sigma = np.broadcast_to(values["sigma"], (self.size, len(design.arms)))
-        return LinearMean(design, self.on_basis[""], effects, sigma if self.family.linear else None)
+        (regression,), design = self.spec.regressions, self.design
+        values, arms = self.values_of(regression), len(design.arms)
+        groupings, effects = [], []
+        for term in regression.group_terms:
+            grouping = term.grouping
+            if term.covariance.by_arm:  # a set of columns for each arm, zero under the others
+                maps = np.stack([np.kron(own, m) for own, m in zip(np.eye(arms), grouping.maps)])
+                grouping = replace(grouping, terms=grouping.terms * arms, maps=maps)
+            sets = range(arms if term.covariance.by_arm else 1)
+            groupings.append(grouping)
+            effects.append(np.concatenate([term.under_arm(values, k) for k in sets], axis=2))
+        sigma = None
+        if self.family.linear and design.scale_terms is None:
+            sigma = np.broadcast_to(values["sigma"], (self.size, arms))
+        with serial_blas():
+            coefficients = regression.fixed.on_basis(values)
+        design = replace(design, groupings=tuple(groupings)) if groupings else design
+        return LinearMean(design, coefficients, tuple(effects), sigma)
 
     def thin(self, draws: int) -> Posterior:
         kept, run = self.spaced(draws), self.run
         values, stats = ({n: a[kept] for n, a in d.items()} for d in (run.values, run.statistics))
         settings = replace(run.settings, draws=len(kept) // self.chains)
-        return Posterior(self.spec, Run(values, stats, run.sampler, settings))
+        return Posterior(
+            self.spec, replace(run, values=values, statistics=stats, settings=settings)
+        )
 
     def averaged(self) -> Posterior:
         """One draw, at the posterior means."""
@@ -89,23 +111,25 @@ class Posterior(OutcomeModel):
         settings = replace(self.run.settings, draws=1, chains=1)
         return Posterior(self.spec, Run(values, {}, self.run.sampler, settings))
 
-    @cached_property
-    def on_basis(self) -> dict[str, Array]:
-        """For each part's prefix, the coefficients of the basis: (arms, draws, width)."""
-        with serial_blas():
-            return {
-                r.part.prefix: self.run.values[f"{r.part.prefix}beta"] @ r.maps.transpose(0, 2, 1)
-                for r in self.spec.regressions
-            }
+    def values_of(self, regression: Regression) -> dict[str, Array]:
+        """One part's draws, by their names without its prefix."""
+        names = (*regression.variables, *(term.effect for term in regression.group_terms))
+        return {name: self.run.values[regression.part.prefix + name] for name in names}
 
-    def group_root(self, name: str) -> Array:
-        """The Cholesky factor of the covariance of "group1" or the like: (draws, terms, terms)."""
-        sd = self.run.values[f"{name}_sd"]
-        root = np.zeros((*sd.shape, sd.shape[1]))
-        rows = group_cholesky(sd, self.run.values.get(f"{name}_vine"), sd.shape[1], NUMPY)
-        for t, row in enumerate(rows):
-            root[:, t, : t + 1] = np.stack(row, axis=-1)
-        return root
+    def group_effects(self, name: str) -> tuple[Array, pd.Index, pd.Index]:
+        """A grouping's effects as (draws, groups, terms), with the labels of groups and terms.
+
+        Those of a group that was assigned whole are under its own arm.
+        """
+        found = [
+            (regression, term)
+            for regression in self.spec.regressions
+            for term in regression.group_terms
+            if term.grouping.name == name
+        ]
+        draws = np.concatenate([self.values_of(r)[term.effect] for r, term in found], axis=2)
+        terms = [label for r, term in found for label in self.spec.labelled(r, term.grouping.terms)]
+        return draws, found[0][1].grouping.levels.rename(name), pd.Index(terms)
 
     @cached_property
     def coefficient_draws(self) -> pd.DataFrame:
@@ -120,45 +144,47 @@ class Posterior(OutcomeModel):
         """The coefficients, then scales and the like, under the names that a summary shows."""
         pieces = [self.coefficient_draws]
         for regression in self.spec.regressions:
+            values = self.values_of(regression)
+            for term in regression.group_terms:
+                values[term.covariance.vine] = term.correlations(values)
             for name, scalars in regression.scalars.items():
-                draws = self.run.values[regression.part.prefix + name]
-                if name.endswith("_vine"):
-                    root = self._group_roots[regression.part.prefix + name.removesuffix("_vine")]
-                    root = root / np.linalg.norm(root, axis=2, keepdims=True)
-                    rows, columns = np.tril_indices(root.shape[1], -1)
-                    draws = np.sum(root[:, rows] * root[:, columns], axis=2)
-                pieces.append(
-                    pd.DataFrame(draws, columns=self.spec.labelled(regression, scalars.labels))
-                )
+                labels = self.spec.labelled(regression, scalars.labels)
+                pieces.append(pd.DataFrame(values[name], columns=labels))
         return pd.concat(pieces, axis=1)
-
-    @cached_property
-    def _group_roots(self) -> dict[str, Array]:
-        names = (name.removesuffix("_sd") for name in self.run.values if name.endswith("_sd"))
-        return {name: self.group_root(name) for name in names}
 
     def parameters(self, units: Units, arm: int, draws: slice | Array = slice(None)) -> Parameters:
         """The family's parameters for these units under one arm."""
+        return {
+            regression.part.prefix + name: value
+            for regression in self.spec.regressions
+            for name, value in self.part_parameters(regression, units, arm, draws).items()
+        }
+
+    def part_parameters(
+        self, regression: Regression, units: Units, arm: int, draws: slice | Array
+    ) -> Parameters:
+        """One part's, without its prefix. The units may be its cells."""
         p: dict[str, Array] = {}
-        for regression in self.spec.regressions:
-            prefix = regression.part.prefix
-            eta = self.on_basis[prefix][arm, draws] @ units.basis.T
-            if units.offset is not None:
-                eta += units.offset
-            for i, (grouping, codes) in enumerate(zip(regression.groupings, units.groups), 1):
-                maps = grouping.maps[arm]
-                z = (units.basis if maps[1:].any() else units.basis[:1]) @ maps
-                if codes is None:
-                    spread = z @ self._group_roots[f"{prefix}group{i}"][draws]
-                    p[f"{prefix}eta_var"] = p.get(f"{prefix}eta_var", 0) + np.sum(
-                        spread**2, axis=-1
-                    )
-                    continue
-                effects = self.run.values[f"{prefix}group{i}_effect"][draws]
-                for t in range(z.shape[1]):
-                    eta += effects[:, :, t].take(codes, axis=1) * z[:, t]
-            p[f"{prefix}eta"] = eta
-            for name in regression.family_parameters:
-                values = self.run.values[prefix + name]
-                p[prefix + name] = values[draws, arm % values.shape[1], None]
+        for predictor in regression.predictors:
+            name = predictor.parameter
+            first, *others = self._terms[regression.part.prefix + name]
+            total = first(units, arm, draws).value
+            for evaluate in others:
+                value, variance = evaluate(units, arm, draws)
+                if variance is None:
+                    total += value
+                else:
+                    p[f"{name}_var"] = p.get(f"{name}_var", 0) + variance
+            p[name] = np.exp(total) if predictor.log_link else total
         return p
+
+    @cached_property
+    def _terms(self) -> dict[str, list[Evaluate]]:
+        with serial_blas():
+            return {
+                r.part.prefix + predictor.parameter: [
+                    term.bind(self.values_of(r)) for term in predictor.terms
+                ]
+                for r in self.spec.regressions
+                for predictor in r.predictors
+            }

@@ -71,6 +71,18 @@ class Prior:
         return self.name not in ("Flat", "HalfFlat", "LogFlat")
 
 
+def import_pymc() -> Any:
+    """PyMC, imported when first needed. PyTensor then makes its folder for compiled code."""
+    try:
+        import pymc
+    except (OSError, ValueError) as error:
+        raise CausalImputeError(
+            f"PyMC could not start: {error} It needs a folder that it can write to. Before Python "
+            "starts, name one in the environment, as PYTENSOR_FLAGS=base_compiledir=/tmp/pytensor."
+        ) from error
+    return pymc
+
+
 def checked(prior: object, what: str) -> Prior:
     """A validated copy of the prior given for `what`, with floats for parameters."""
     if not isinstance(prior, Prior):
@@ -93,7 +105,7 @@ def checked(prior: object, what: str) -> Prior:
     else:
         _check_names(prior)
         try:
-            valid = not prior.proper or math.isfinite(log_density(prior, quantiles(prior)[32]))
+            valid = not prior.proper or any(np.isfinite(log_density(prior, quantiles(prior))))
         except (TypeError, ValueError, OverflowError) as error:
             raise CausalImputeError(f"The prior {prior} for {what} is not valid: {error}") from None
     if not valid:
@@ -111,8 +123,7 @@ def _is_native(prior: Prior) -> bool:
 
 
 def _check_names(prior: Prior) -> None:
-    import pymc as pm
-
+    pm = import_pymc()
     if prior.name in _OWN_NAMES:
         valid = list(_NATIVE_PARAMETERS[prior.name])
     elif prior.name in (names := pm.distributions.continuous.__all__):
@@ -161,8 +172,7 @@ def draw(prior: Prior, size: int, rng: np.random.Generator) -> Array:
     if not prior.proper:
         raise CausalImputeError(f"{prior} is improper, so nothing can be drawn from it.")
     if not _is_native(prior):
-        import pymc as pm
-
+        pm = import_pymc()
         with _graph_lock:
             variable = getattr(pm, prior.name).dist(**_tensors(prior.params), shape=size)
             return pm.draw(variable, random_seed=rng, mode="FAST_COMPILE")
@@ -179,13 +189,13 @@ def quantiles(prior: Prior) -> Array:
     """65 points that show where the prior's mass is, for placing grids; none if it is improper."""
     if not prior.proper:
         return np.empty(0)
-    return np.sort(draw(prior, 513, np.random.default_rng(0)))[::8]
+    with np.errstate(all="ignore"):  # a very vague prior's draws overflow
+        return np.sort(draw(prior, 513, np.random.default_rng(0)))[::8].clip(-1e300, 1e300)
 
 
 def log_density_graph(name: str, params: dict[str, Any], x: Any) -> Any:
     """The log density as a PyTensor graph."""
-    import pymc as pm
-
+    pm = import_pymc()
     if name == "LogFlat":
         return -pm.math.log(x)
     return pm.logp(getattr(pm, name).dist(**params), x)
@@ -206,7 +216,7 @@ def _evaluate(prior: Prior, x: Array) -> tuple[Array, Array]:
 @functools.cache
 def _interpreted(form: tuple[str, tuple[str, ...]]) -> Callable[..., Any]:
     """(x, *parameters) -> log density and the ends of the support, with nothing to compile."""
-    import pymc as pm
+    pm = import_pymc()
     import pytensor.tensor as pt
 
     x, params = pt.dvector(), {key: pt.dscalar() for key in form[1]}
@@ -214,7 +224,7 @@ def _interpreted(form: tuple[str, tuple[str, ...]]) -> Callable[..., Any]:
         variable = getattr(pm, form[0])("x", **params)
     ends = pt.as_tensor([-np.inf, np.inf])
     if (transform := model.rvs_to_transforms[variable]) is not None:
-        ends = transform.backward(pt.as_tensor(np.array([-1e3, 1e3])), *variable.owner.inputs)
+        ends = transform.backward(pt.as_tensor(np.array([-np.inf, np.inf])), *variable.owner.inputs)
         ends = pt.as_tensor([-np.pi, np.pi]) if transform.name == "circular" else ends
     outputs = [log_density_graph(form[0], params, x), ends]
     return pm.compile([x, *params.values()], outputs, mode="FAST_COMPILE", on_unused_input="ignore")

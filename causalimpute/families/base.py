@@ -15,7 +15,8 @@ from causalimpute.arrays import Array
 from causalimpute.priors import Prior
 
 # Under one arm: "eta", the linear predictor (draws, units); the family's own parameters
-# (draws, 1); and "eta_var" for units of new groups. A part's names carry its prefix.
+# (draws, 1), or (draws, units) if they have a regression; and "eta_var" for units of new groups.
+# A part's names carry its prefix.
 type Parameters = Mapping[str, Any]
 
 # Functions with an `xp` argument run on NumPy arrays with this, and on graphs with pytensor.tensor.

@@ -70,8 +70,10 @@ class Gamma(Likelihood):
 class _Curve(ShapeCurve):
     """The log of a gamma variable with mean 1."""
 
-    def quantile(self, tail: Array, upper: Array, shape: float) -> Array:
-        x = np.where(upper, special.gammainccinv(shape, tail), special.gammaincinv(shape, tail))
+    def quantile(self, tail: Array, upper: Array, shape: Array | float) -> Array:
+        x, shapes = np.empty(tail.shape), np.broadcast_to(shape, tail.shape)
+        x[upper] = special.gammainccinv(shapes[upper], tail[upper])
+        x[~upper] = special.gammaincinv(shapes[~upper], tail[~upper])
         below = np.where(upper, np.log1p(-tail), np.log(tail))
         return log_tail(x, (below + special.gammaln(shape + 1)) / shape) - np.log(shape)
 

@@ -53,7 +53,8 @@ class Hurdle(Family):
         assert uniform is not None
         z, gate, zero = np.empty(uniform.shape), _gate(p)["eta"], y == 0
         z[:, zero] = Bernoulli().to_score(y[zero], {"eta": gate[:, zero]}, uniform[:, zero])
-        amount = self.positive.to_score(y[~zero], {**p, "eta": p["eta"][:, ~zero]}, None)
+        positive = {name: v[:, ~zero] if v.shape[1] == len(y) > 1 else v for name, v in p.items()}
+        amount = self.positive.to_score(y[~zero], positive | {"eta": p["eta"][:, ~zero]}, None)
         above = special.log_expit(gate[:, ~zero]) + special.log_ndtr(-amount)
         z[:, ~zero] = -special.ndtri_exp(np.minimum(above, -1e-300))
         return z

@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
+from collections.abc import Callable
 
 import numba
 import numpy as np
 
 from causalimpute.arrays import Array
 
-_compiled = numba.njit(nogil=True, cache=True, error_model="numpy")
 _MOST_STEPS = 400
 _LAST_DIGITS = 1 - 1e-9  # a cumulative sum above this has lost its upper tail
+
+
+def _compiled(loop: Callable[..., Array]) -> Callable[..., Array]:
+    compiled = numba.njit(loop, nogil=True, error_model="numpy")
+    with contextlib.suppress(RuntimeError):  # no folder is writable, so each process compiles it
+        compiled.enable_caching()
+    return compiled
 
 
 @_compiled

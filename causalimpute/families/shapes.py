@@ -25,20 +25,26 @@ class ShapeCurve(ABC):
     """Values are on a scale, such as the log, on which the curve bends little."""
 
     @abstractmethod
-    def quantile(self, tail: Array, upper: Array, shape: float) -> Array:
+    def quantile(self, tail: Array, upper: Array, shape: Array | float) -> Array:
         """The value beyond which lies the probability `tail`, above it where `upper` is true."""
 
     @abstractmethod
     def exact_score(self, value: Array, shape: Array) -> Array: ...
 
     def to_score(self, value: Array, shape: Array) -> Array:
+        if shape.shape[1] != 1:  # a shape for each unit, which share no curve
+            return self.exact_score(value, shape)
         z, far = self._interpolate(value, shape, invert=True)
         if far.any():
             z[far] = self.exact_score(value[far], np.broadcast_to(shape, far.shape)[far])
         return z
 
     def from_score(self, z: Array, shape: Array) -> Array:
-        value, far = self._interpolate(z, shape, invert=False)
+        if shape.shape[1] != 1:
+            value = self.quantile(special.ndtr(-np.minimum(np.abs(z), _REACH)), z > 0, shape)
+            far = np.abs(z) > _REACH
+        else:
+            value, far = self._interpolate(z, shape, invert=False)
         if far.any():
             shapes = np.broadcast_to(shape, far.shape)[far]
             ends = np.full(len(shapes), -300.0), np.full(len(shapes), 300.0)

@@ -50,7 +50,7 @@ class StudentT(LocationScale):
 class _Curve(ShapeCurve):
     """The inverse hyperbolic sine of a standard t variable."""
 
-    def quantile(self, tail: Array, upper: Array, shape: float) -> Array:
+    def quantile(self, tail: Array, upper: Array, shape: Array | float) -> Array:
         return np.arcsinh(special.stdtrit(shape, tail)) * np.where(upper, -1, 1)
 
     def exact_score(self, value: Array, shape: Array) -> Array:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse, special
 from scipy.linalg import solve_triangular
 from scipy.optimize import minimize_scalar
-from scipy.sparse.linalg import splu
+from scipy.sparse.linalg import cg
 
 from causalimpute import priors
 from causalimpute.arrays import Array
@@ -54,6 +55,14 @@ class Bounded:
         return special.logit(np.clip(share, 1e-9, 1 - 1e-9)) if self.two_sided else np.log(share)
 
 
+class EffectColumn(NamedTuple):
+    """One coefficient that varies by group."""
+
+    sd: str  # the name of its SDs
+    element: Array  # which of them each group has
+    at: slice  # its place among all the effects
+
+
 class Approximation:
     """Penalised Newton steps for coefficients and group effects, between updates of the rest."""
 
@@ -93,7 +102,7 @@ class Approximation:
 
     @property
     def effect_sd(self) -> Array:
-        parts = [np.full(at.stop - at.start, self.scalars[n][t]) for n, t, at in self.columns]
+        parts = [self.scalars[column.sd][column.element] for column in self.columns]
         return np.concatenate([np.empty(0), *parts])
 
     def _newton(self) -> None:
@@ -119,7 +128,7 @@ class Approximation:
             if len(sd):
                 weighted = self.z.T @ sparse.diags_array(weight)
                 precision = weighted @ self.z + sparse.diags_array(sd**-2)
-                follow = splu(precision.tocsc()).solve(weighted @ rows)
+                follow = _solve(precision.tocsr(), weighted @ rows)
                 rows -= self.z @ follow
             prior = np.column_stack([known[:, :-1], known[:, -1] - known[:, :-1] @ self.beta])
             factor = triangle(
@@ -142,18 +151,21 @@ class Approximation:
         for name in self.regression.family_parameters:
             for i in range(len(self.scalars[name])):
                 self._maximise(name, i, lambda: self._log_likelihood(eta))
-        for name, t, at in self.columns:
-            seen = self.information[at] > 0
-            noise = 1 / self.information[at][seen]
-            raw = self.effects[at][seen] * (1 + noise / self.scalars[name][t] ** 2)
+        for name, element, at in self.columns:
+            for i in np.unique(element):
+                self._update_sd(name, i, np.flatnonzero(element == i) + at.start)
 
-            def marginal(
-                name: str = name, t: int = t, noise: Array = noise, raw: Array = raw
-            ) -> float:
-                variance = self.scalars[name][t] ** 2 + noise
-                return -0.5 * float(np.sum(np.log(variance) + raw**2 / variance))
+    def _update_sd(self, name: str, i: int, members: Array) -> None:
+        """Treat each effect's unshrunk estimate as normal about zero, with known noise."""
+        members = members[self.information[members] > 0]
+        noise = 1 / self.information[members]
+        unshrunk = self.effects[members] * (1 + noise / self.scalars[name][i] ** 2)
 
-            self._maximise(name, t, marginal)
+        def marginal() -> float:
+            variance = self.scalars[name][i] ** 2 + noise
+            return -0.5 * float(np.sum(np.log(variance) + unshrunk**2 / variance))
+
+        self._maximise(name, i, marginal)
 
     def _maximise(self, name: str, i: int, log_likelihood: Callable[[], float]) -> None:
         scalars, values = self.regression.scalars[name], self.scalars[name]
@@ -198,17 +210,24 @@ def update_sites(coefficients: Coefficients, beta: Array, root: Array, sites: Ar
         site[[j, -1]] = np.sqrt(added) * np.array([1, mean + precision * (mean - centre) / added])
 
 
-def _group_matrix(regression: Regression) -> tuple[sparse.csr_array, list[tuple[str, int, slice]]]:
-    """All group effects' columns, and for each varying coefficient its SD's name and place."""
+def _solve(precision: sparse.csr_array, targets: Array) -> Array:
+    """By conjugate gradients: the factor of crossed groupings would fill in, at cubic cost."""
+    scale = sparse.diags_array(precision.diagonal() ** -0.5)
+    balanced = scale @ precision @ scale
+    solved = [cg(balanced, target, rtol=1e-10, maxiter=500)[0] for target in (scale @ targets).T]
+    return scale @ np.column_stack(solved)
+
+
+def _group_matrix(regression: Regression) -> tuple[sparse.csr_array, list[EffectColumn]]:
+    """The design matrix of all the group effects, and how it is laid out."""
     rows = len(regression.cells.y)
     pieces, columns, start = [sparse.csr_array((rows, 0))], [], 0
-    for i, (grouping, codes) in enumerate(
-        zip(regression.groupings, regression.cells.units.groups), 1
-    ):
-        groups = len(grouping.levels)
-        for t, column in enumerate(regression.matrix(grouping).T):
+    for term, codes in zip(regression.group_terms, regression.cells.units.groups):
+        groups, covariance = len(term.grouping.levels), term.covariance
+        for t, column in enumerate(regression.matrix(term.grouping).T):
             pieces.append(sparse.csr_array((column, (np.arange(rows), codes)), (rows, groups)))
-            columns.append((f"group{i}_sd", t, slice(start, start + groups)))
+            element = term.sd_row * covariance.columns + t
+            columns.append(EffectColumn(covariance.sd, element, slice(start, start + groups)))
             start += groups
     return sparse.hstack(pieces, format="csr"), columns
 

@@ -17,7 +17,7 @@ from causalimpute.arrays import Array
 from causalimpute.design.triangle import triangle
 from causalimpute.inference.approximation import Approximation, Bounded
 from causalimpute.spec import Regression
-from causalimpute.spec.resolution import group_cholesky
+from causalimpute.spec.terms import Covariance
 
 type Form = tuple[str, tuple[str, ...]]
 
@@ -30,12 +30,13 @@ class Layout:
     coefficients, and the group effects.
     """
 
-    likelihood: str
+    likelihood: tuple[type, str]  # its class, and any settings of a user's own
+    family_parameters: tuple[str, ...]
     one_sided: int
     two_sided: int
     places: tuple[tuple[str, tuple[int, ...]], ...]  # of each vector among the bounded parameters
     prior_blocks: tuple[tuple[Form, bool], ...]  # a prior's form, and whether it is on coefficients
-    groups: tuple[int, ...]  # the number of terms of each grouping
+    groups: tuple[Covariance, ...]
 
 
 def choose_coordinates(regression: Regression) -> tuple[Layout, dict[str, Array]]:
@@ -67,8 +68,8 @@ def choose_coordinates(regression: Regression) -> tuple[Layout, dict[str, Array]
     free = [j for j in range(len(fit.beta)) if j not in held]
     factor = triangle(fit.root[:, free + held])
     factor[len(free) :] = np.eye(len(factor))[len(free) :]
-    colour = np.empty(factor.shape)
-    colour[free + held] = solve_triangular(factor, np.eye(len(factor)))
+    whitening = np.empty(factor.shape)
+    whitening[free + held] = solve_triangular(factor, np.eye(len(factor)))
     known = coefficients.normal_rows
     data = {
         "mode": fit.beta,
@@ -87,8 +88,8 @@ def choose_coordinates(regression: Regression) -> tuple[Layout, dict[str, Array]
     if regression.family_parameters:
         data |= {"arm": cells.arm, "counts": regression.counts.astype(float)}
     if regression.groupings:
-        data |= _group_data(regression, fit, colour, len(free))
-    data["colour"] = colour.T
+        data |= _group_data(regression, fit, whitening, len(free))
+    data["whitening"] = whitening.T
 
     # A prior on a bounded coefficient is evaluated with the coefficients.
     members: dict[tuple[Form, bool], list[tuple[int, priors.Prior]]] = {}
@@ -105,49 +106,49 @@ def choose_coordinates(regression: Regression) -> tuple[Layout, dict[str, Array]
 
     two_sided = sum(entry[2].two_sided for entry in entries)
     layout = Layout(
-        regression.part.likelihood.name,
+        (type(regression.part.likelihood), repr(vars(regression.part.likelihood))),
+        tuple(regression.family_parameters),
         len(entries) - two_sided,
         two_sided,
         tuple(places),
         tuple(members),
-        tuple(len(g.terms) for g in regression.groupings),
+        tuple(term.covariance for term in regression.group_terms),
     )
     return layout, data
 
 
 def _group_data(
-    regression: Regression, fit: Approximation, colour: Array, free: int
+    regression: Regression, fit: Approximation, whitening: Array, free: int
 ) -> dict[str, Array]:
     """What each group's own rows say of its effect, and which coefficients lean on the groups.
 
-    Turns the columns of `colour` so that the two kinds of coefficient are apart.
+    Turns the columns of `whitening` so that the two kinds of coefficient are apart.
     """
     data: dict[str, Array] = {}
     sd, information = fit.effect_sd, fit.information
-    trust = np.maximum(information * sd**2 / (1 + information * sd**2), 1e-6)
-    between = fit.follow @ colour[:, :free] / (sd * np.sqrt(trust))[:, None]
+    reliability = np.maximum(information * sd**2 / (1 + information * sd**2), 1e-6)
+    between = fit.follow @ whitening[:, :free] / (sd * np.sqrt(reliability))[:, None]
     turn = np.linalg.eigh(between.T @ between)[1]
-    colour[:, :free] = colour[:, :free] @ turn
+    whitening[:, :free] = whitening[:, :free] @ turn
     share = (between @ turn) ** 2
     share /= np.maximum(share.sum(axis=0) / 0.999, 1)
-    data["steady"] = 1 - share.sum(axis=0)
+    data["within_precision"] = 1 - share.sum(axis=0)
     for c, (_, _, at) in enumerate(fit.columns):
         data[f"effect{c}_information"] = information[at]
-        data[f"effect{c}_own"] = fit.effects[at] / trust[at]
-        data[f"effect{c}_follow"] = (fit.follow[at] / trust[at, None]).T
+        data[f"effect{c}_unshrunk"] = fit.effects[at] / reliability[at]
+        data[f"effect{c}_follow"] = (fit.follow[at] / reliability[at, None]).T
         data[f"effect{c}_share"] = share[at] * (1 + information[at] * sd[at] ** 2)[:, None]
-    for i, (grouping, codes) in enumerate(
-        zip(regression.groupings, regression.cells.units.groups), 1
-    ):
-        assert codes is not None
-        data |= {f"group{i}_codes": codes, f"group{i}_z": regression.matrix(grouping).T}
+    for i, (term, codes) in enumerate(zip(regression.group_terms, regression.cells.units.groups)):
+        data[f"codes{i}"], data[f"sd_row{i}"] = np.asarray(codes), term.sd_row
+        data[f"columns{i}"] = regression.matrix(term.grouping).T
     return data
 
 
 def unpack(z: Any, layout: Layout, data: dict[str, Any], xp: Any) -> tuple[dict[str, Any], Any]:
     """The parameters at `z` (coordinates on the last axis), and the log density they bring.
 
-    That is the log Jacobian plus the prior of the group effects.
+    That is the log Jacobian plus the prior of the group effects, which come as "effects": for
+    each grouping, a list of its columns.
     """
     values: dict[str, Any] = {}
     end = layout.one_sided + layout.two_sided
@@ -164,42 +165,45 @@ def unpack(z: Any, layout: Layout, data: dict[str, Any], xp: Any) -> tuple[dict[
         values |= {name: _pick(values["bounded"], at) for name, at in layout.places}
 
     roots = [
-        group_cholesky(values[f"group{i}_sd"], values.get(f"group{i}_vine"), terms, xp)
-        for i, terms in enumerate(layout.groups, 1)
+        covariance.cholesky(values, data[f"sd_row{i}"], xp)
+        for i, covariance in enumerate(layout.groups)
     ]
     white = z[..., end:] if end else z
     if roots:
-        white, end = white[..., : data["steady"].shape[0]], end + data["steady"].shape[0]
+        white, end = (
+            white[..., : data["within_precision"].shape[0]],
+            end + data["within_precision"].shape[0],
+        )
         # Coefficients that compare groups are the less certain, the more the groups vary.
-        precision = data["steady"]
-        for c, sd in enumerate(row[-1][..., None] for root in roots for row in root):
-            doubt = 1 / (1 + data[f"effect{c}_information"] * sd**2)
-            precision = precision + doubt @ data[f"effect{c}_share"]
+        precision = data["within_precision"]
+        for c, sd in enumerate(row[-1] for root in roots for row in root):
+            shrinkage = 1 / (1 + data[f"effect{c}_information"] * sd**2)
+            precision = precision + shrinkage @ data[f"effect{c}_share"]
         white = white / xp.sqrt(precision)
         density -= 0.5 * xp.log(precision).sum(axis=-1)
     if "beta" in values:
         white = xp.concatenate([white, values["beta"] - data["held_mode"]], axis=-1)
-    values["step"] = white @ data["colour"]
+    values["step"] = white @ data["whitening"]
     values["beta"] = data["mode"] + values["step"]
 
     # Each group effect is measured from its conditional mean in units of its conditional SD,
     # which removes the funnel whether the group has many rows or few.
-    c = 0
-    for i, root in enumerate(roots, 1):
+    c, values["effects"] = 0, []
+    for root in roots:
         effects: list[Any] = []
         standard: list[Any] = []
         for *earlier, sd in root:
-            sd, information = sd[..., None], data[f"effect{c}_information"]
+            information = data[f"effect{c}_information"]
             groups = information.shape[0]
-            expected = sum(weight[..., None] * e for weight, e in zip(earlier, standard))
-            own = data[f"effect{c}_own"] + values["step"] @ data[f"effect{c}_follow"]
-            doubt = 1 / (1 + information * sd**2)
-            noise = xp.sqrt(doubt) * z[..., end : end + groups]
-            standard.append(doubt * information * sd * (own - expected) + noise)
+            expected = sum(weight * e for weight, e in zip(earlier, standard))
+            own = data[f"effect{c}_unshrunk"] + values["step"] @ data[f"effect{c}_follow"]
+            shrinkage = 1 / (1 + information * sd**2)
+            noise = xp.sqrt(shrinkage) * z[..., end : end + groups]
+            standard.append(shrinkage * information * sd * (own - expected) + noise)
             effects.append(expected + sd * standard[-1])
-            density += 0.5 * (xp.log(doubt) - standard[-1] ** 2).sum(axis=-1)
+            density += 0.5 * (xp.log(shrinkage) - standard[-1] ** 2).sum(axis=-1)
             c, end = c + 1, end + groups
-        values[f"group{i}_effect"] = effects
+        values["effects"].append(effects)
     return values, density
 
 

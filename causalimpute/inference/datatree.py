@@ -5,50 +5,31 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from causalimpute.arrays import Array
-from causalimpute.design import Grouping
 from causalimpute.estimate import labelled_draws, plain_labels
-from causalimpute.exceptions import CausalImputeError
-from causalimpute.inference.variables import vectors
-from causalimpute.posterior import Posterior, Run, Settings
+from causalimpute.inference.variables import kept_variables, readable, shape_of, vectors
+from causalimpute.posterior import Posterior
 from causalimpute.spec import Spec
+from causalimpute.spec.terms import Coords
 
 if TYPE_CHECKING:
     import xarray as xr
 
-_STATISTICS = ("diverging", "acceptance_rate", "energy", "step_size", "tree_depth", "n_steps")
 
-type _Labelled = dict[str, tuple[Array, dict[str, pd.Index]]]
-
-
-def _group_coords(i: int, grouping: Grouping) -> dict[str, pd.Index]:
-    return {f"group{i}": grouping.levels, f"group{i}_term": pd.Index(grouping.terms)}
-
-
-def _variables(posterior: Posterior) -> _Labelled:
+def _variables(posterior: Posterior) -> dict[str, tuple[Array, Coords]]:
     """Every free and deterministic variable of the PyMC model, with its coordinates."""
-    spec, values = posterior.spec, posterior.run.values
-    found: _Labelled = {}
-    for regression in spec.regressions:
-        for vector in vectors(spec, regression).values():
-            draws = values[vector.name]
-            found[vector.name] = (
-                (draws, {vector.dim: vector.labels}) if vector.dim else (draws[:, 0], {})
-            )
+    found = {}
+    for regression in posterior.spec.regressions:
+        values, prefix = posterior.values_of(regression), regression.part.prefix
+        for name, vector in vectors(regression).items():
+            found[vector.name] = values[name], vector.coords
             for block in vector.blocks:
-                labels = {block.dim: vector.labels[block.members]}
-                found.setdefault(block.name, (draws[:, block.members], labels))
-        for i, grouping in enumerate(regression.groupings, 1):
-            name = f"{regression.part.prefix}group{i}"
-            coords = _group_coords(i, grouping)
-            effects = values[f"{name}_effect"]
-            standard = np.linalg.solve(posterior.group_root(name), effects.swapaxes(1, 2))
-            found |= {
-                f"{name}_effect": (effects, coords),
-                f"{name}_z": (standard.swapaxes(1, 2), coords),
-            }
+                found.setdefault(block.name, (values[name][:, block.members], block.coords))
+        for term in regression.group_terms:
+            coords = readable(term.coords)
+            found[prefix + term.effect] = values[term.effect], coords
+            found[prefix + term.standardised] = term.standardise(values), coords
     return found
 
 
@@ -57,7 +38,8 @@ def to_datatree(posterior: Posterior) -> xr.DataTree:
 
     chains, run = posterior.chains, posterior.run
     variables = {
-        n: labelled_draws(v.copy(), chains, c) for n, (v, c) in _variables(posterior).items()
+        n: labelled_draws(v.reshape(-1, *shape_of(c)).copy(), chains, c)
+        for n, (v, c) in _variables(posterior).items()
     }
     statistics = {name: labelled_draws(v.copy(), chains, {}) for name, v in run.statistics.items()}
     attrs = {"sampler": run.sampler, "sample_dims": ["chain", "draw"]}
@@ -69,56 +51,22 @@ def to_datatree(posterior: Posterior) -> xr.DataTree:
         seen = ~np.isnan(rows.y)
         unit = {"unit": plain_labels(rows.data.index[seen])}
         groups["observed_data"] = xr.Dataset({"y": ("unit", rows.y[seen])}, unit)
-        groups["constant_data"] = xr.Dataset({"assigned": ("unit", rows.arm[seen])}, unit)
-    return xr.DataTree.from_dict(groups)
-
-
-def run_from(spec: Spec, idata: Any, seed: int) -> Run:
-    """The draws in a DataTree sampled from the spec's PyMC model."""
-    if "posterior" not in getattr(idata, "children", ()):
-        raise CausalImputeError(
-            "results_from needs a DataTree with a posterior, as pm.sample gives."
+        groups["constant_data"] = xr.Dataset(
+            {"assigned": ("unit", rows.arm[seen].astype(np.int32))}, unit
         )
-    draws = idata["posterior"]
-    for regression in spec.regressions:
-        wanted = {
-            v.name: {v.dim: v.labels} if v.dim else {} for v in vectors(spec, regression).values()
-        }
-        for i, grouping in enumerate(regression.groupings, 1):
-            wanted[f"{regression.part.prefix}group{i}_effect"] = _group_coords(i, grouping)
-        for name, coords in wanted.items():
-            dims = ("chain", "draw", *coords)
-            matches = name in draws and set(draws[name].dims) == set(dims)
-            if not matches or any(_text(draws[d].values) != _text(coords[d]) for d in coords):
-                raise CausalImputeError(
-                    f"The posterior has no variable {name!r} with this model's dimensions {dims} "
-                    "and labels. Sample this Model's own pymc_model, keeping every variable."
-                )
-    values = values_from(spec, draws)
-    if "observed_data" in idata.children and "y" in idata["observed_data"]:
-        y = spec.design.rows.y
-        if not np.array_equal(idata["observed_data"]["y"], y[~np.isnan(y)]):
-            raise CausalImputeError("These draws were sampled from other data than this Model's.")
-    stats = idata["sample_stats"] if "sample_stats" in idata.children else {}
-    statistics = {name: np.array(stats[name]).ravel() for name in _STATISTICS if name in stats}
-    statistics.setdefault("diverging", np.zeros(len(values["beta"]), bool))
-    return Run(
-        values, statistics, "user", Settings(draws.sizes["draw"], draws.sizes["chain"], seed)
-    )
+    return xr.DataTree.from_dict(groups)
 
 
 def values_from(spec: Spec, draws: Any) -> dict[str, Array]:
     """The parameters in a posterior group of the PyMC model, with the chains end to end."""
-    values = {}
-    for regression in spec.regressions:
-        wanted = {v.name: [v.dim] if v.dim else [] for v in vectors(spec, regression).values()}
-        for i, grouping in enumerate(regression.groupings, 1):
-            wanted[f"{regression.part.prefix}group{i}_effect"] = list(_group_coords(i, grouping))
-        for name, dims in wanted.items():
-            array = np.array(draws[name].transpose("chain", "draw", *dims), float)
-            values[name] = array.reshape(-1, *(array.shape[2:] or (1,)))
-    return values
+    arrays = {
+        name: np.concatenate(draws[name].transpose("chain", "draw", *coords).values, dtype=float)
+        for name, coords in kept_variables(spec).items()
+    }
+    return flattened(spec, arrays)
 
 
-def _text(labels: Any) -> list[str]:
-    return [str(label) for label in labels]
+def flattened(spec: Spec, arrays: dict[str, Array]) -> dict[str, Array]:
+    """Draws in the shapes of the PyMC model's variables, in the shapes of a `Run`."""
+    names = [vector.name for r in spec.regressions for vector in vectors(r).values()]
+    return arrays | {name: arrays[name].reshape(len(arrays[name]), -1) for name in names}

@@ -13,18 +13,19 @@ import numpy as np
 from scipy.special import softmax
 
 from causalimpute import priors
-from causalimpute.arrays import Array
+from causalimpute.arrays import Array, blocks
 from causalimpute.inference.conditional import Conditional, SingleLevel
 from causalimpute.inference.profile import Profile
-from causalimpute.inference.sampler import Draws, Sampler, beyond_kernel
+from causalimpute.inference.sampler import Declined, Draws, Sampler, beyond_kernel
 from causalimpute.inference.two_level import TwoLevel
-from causalimpute.parallel import map_threads, serial_blas
+from causalimpute.parallel import map_threads, progress, serial_blas
 from causalimpute.posterior import Settings
 from causalimpute.spec import Regression
 
-_MAX_GROUP_VALUES = 100_000  # groups x scales x coefficients: the cost of one draw
+_MAX_GROUP_VALUES = 100_000  # reduced groups x scales x coefficients: the cost of one draw
 _MAX_THINNING = 30
 _WARM_UP = 20
+_PROPOSALS_PER_TASK = 256
 _REPEATS = 0.02  # the share of kept draws that may equal the one before
 
 
@@ -36,12 +37,8 @@ def obstacle(regression: Regression) -> str | None:
         return reason
     if others := regression.coefficients.other_than_normal:
         return f"a coefficient has the prior {regression.coefficients.priors[others[0]]}"
-    effects = [len(g.levels) for g in regression.groupings for _ in g.terms]
-    if len(effects) > 1:
+    if sum(len(grouping.terms) for grouping in regression.groupings) > 1:
         return "more than one coefficient varies by group"
-    scales = len(regression.scalars["sigma"].priors)
-    if sum(effects) * scales * regression.maps.shape[2] > _MAX_GROUP_VALUES:
-        return f"with {effects[0]:,} groups it is too large to integrate quickly"
     return None
 
 
@@ -51,17 +48,31 @@ def sample_direct(
 ) -> Draws:
     draws, chains = settings.draws, settings.chains
     model = TwoLevel(regression) if regression.groupings else SingleLevel.of(regression)
+    if isinstance(model, TwoLevel) and model.values_per_draw > _MAX_GROUP_VALUES:
+        raise Declined(
+            "with so many groups of different sizes it is too large to integrate quickly"
+        )
     proposal, thinning = _tune(_find_modes(model), rng)
+    steps = _WARM_UP + draws * thinning
+    quick = model.size * thinning < 100 and not proposal.conditional.dense
 
     def chain(stream: np.random.Generator) -> dict[str, Array]:
-        log_scales, u, weight = proposal.draw(_WARM_UP + draws * thinning, stream)
+        # Proposals are independent. In short tasks they use every core, and Ctrl-C need not wait.
+        pieces = blocks(steps, steps if quick else _PROPOSALS_PER_TASK)
+        tasks = [
+            (piece.stop - piece.start, own) for piece, own in zip(pieces, stream.spawn(len(pieces)))
+        ]
+        proposed = map_threads(lambda task: proposal.draw(*task), tasks, None)
+        log_scales, u, weight = map(np.concatenate, zip(*proposed))
         kept = _metropolis(weight, stream)[_WARM_UP + thinning - 1 :: thinning]
         values = proposal.conditional.values(u[kept], log_scales[kept], stream)
         return values | {"moved": np.diff(kept, prepend=-1) > 0}
 
-    streams = rng.spawn(chains)
-    quick = model.size * thinning < 100 and not proposal.conditional.dense
-    runs = [chain(s) for s in streams] if quick else map_threads(chain, streams, label)
+    runs = []
+    with progress(chains, None if quick else label) as bar:
+        for stream in rng.spawn(chains):
+            runs.append(chain(stream))
+            bar.update()
     values = {name: np.concatenate([run[name] for run in runs]) for name in runs[0]}
     moved = values.pop("moved")
     return values, {"diverging": np.zeros(len(moved), bool), "acceptance_rate": moved * 1.0}

@@ -13,7 +13,7 @@ from causalimpute.inference.coordinates import Layout, choose_coordinates, unpac
 from causalimpute.inference.sampler import Draws, Sampler, beyond_kernel
 from causalimpute.parallel import progress, serial_blas, thread_count
 from causalimpute.posterior import Settings
-from causalimpute.priors import log_density_graph
+from causalimpute.priors import import_pymc, log_density_graph
 from causalimpute.spec import Regression
 
 _SERIAL_ROWS = 300
@@ -42,13 +42,17 @@ def sample_nuts(
     draws, statistics = run_nuts(compiled, settings, rng, label, tune, first_target, cores)
 
     values = unpack(draws["z"].values.reshape(-1, regression.size), layout, data, NUMPY)[0]
-    kept = {name: values[name] for name in ("beta", *regression.scalars)}
-    for i in range(1, len(layout.groups) + 1):
-        kept[f"group{i}_effect"] = np.stack(values[f"group{i}_effect"], axis=-1)
-    return kept, statistics
+    return named(regression, values), statistics
 
 
 NUTS = Sampler("nuts", beyond_kernel, sample_nuts)
+
+
+def named(regression: Regression, values: dict[str, Any]) -> dict[str, Array]:
+    """The parameters among what `unpack` gives."""
+    effects = zip(regression.group_terms, values["effects"])
+    kept = {name: values[name] for name in regression.variables}
+    return kept | {term.effect: np.stack(columns, axis=-1) for term, columns in effects}
 
 
 def run_nuts(
@@ -138,7 +142,7 @@ def _compile(layout: Layout, likelihood: Likelihood, arrays: dict[str, Array]) -
 
     nutpie's own compiler fixes the sizes, and starts anew in every process.
     """
-    import pymc  # noqa: F401  (registers the rewrite that drops parameter checks)
+    import_pymc()  # it registers the rewrite that drops parameter checks
     import pytensor
     import pytensor.tensor as pt
     from pytensor.graph import rewrite_graph
@@ -166,14 +170,14 @@ def log_posterior(
         density += log_density_graph(name, {key: data[f"prior{b}_{key}"] for key in keys}, x).sum()
 
     eta = data["eta"] + data["x"] @ values["step"]
-    for i in range(1, len(layout.groups) + 1):
-        for t, effect in enumerate(values[f"group{i}_effect"]):
-            eta += effect[data[f"group{i}_codes"]] * data[f"group{i}_z"][t]
+    for i, columns in enumerate(values["effects"]):
+        for t, effect in enumerate(columns):
+            eta += effect[data[f"codes{i}"]] * data[f"columns{i}"][t]
     by_row, by_arm = {"eta": eta}, {}
-    for name, at in layout.places:
-        if name != "beta" and not name.startswith("group"):
-            by_arm[name] = values[name] if len(at) > 1 else values[name][0]
-            by_row[name] = values[name][data["arm"]] if len(at) > 1 else values[name][0]
+    for name in layout.family_parameters:
+        separate = len(dict(layout.places)[name]) > 1
+        by_arm[name] = values[name] if separate else values[name][0]
+        by_row[name] = values[name][data["arm"]] if separate else values[name][0]
     if by_arm:
         density += pt.sum(data["counts"] * likelihood.log_normaliser(by_arm, pt))
     return density + pt.sum(data["weight"] * likelihood.log_kernel(data["y"], by_row, pt))

@@ -11,6 +11,7 @@ from causalimpute.arrays import Array
 
 _REACH = 25.0
 _FLOOR = -600.0
+_MOST_POINTS = 1000
 _STEPS = np.linspace(-1, 1, 61)
 _QUARTERS = np.array([0.25, 0.5, 0.75])[:, None]
 
@@ -34,7 +35,8 @@ class Profile:
             relative = np.maximum(height - height.max(), _FLOOR)
             upper = np.maximum(relative[1:], relative[:-1])
             steep = (np.abs(np.diff(relative)) > 1.5 - upper) & (upper > -15)
-            if not steep.any():
+            # Rounding noise is steep at every spacing, so the grid has a limit.
+            if not steep.any() or len(x) > _MOST_POINTS:
                 break
             # A peak can hide in a level cell between two steep ones.
             cells = np.flatnonzero(np.convolve(steep, np.ones(3), "same"))

@@ -10,6 +10,7 @@ import numpy as np
 from causalimpute.arrays import Array
 from causalimpute.posterior import Settings
 from causalimpute.spec import Regression
+from causalimpute.spec.terms import Constant, FixedEffects, GroupEffects, Offset
 
 # The parameters by their names without the part's prefix, and the sampler's statistics, which
 # include "diverging". The first axis of each is the chains, end to end.
@@ -31,4 +32,10 @@ class Sampler:
 
 def beyond_kernel(regression: Regression) -> str | None:
     """What rules out every sampler that works from `Likelihood.log_kernel` and the cells."""
+    for predictor in regression.predictors[1:]:
+        if not all(isinstance(term, Constant) for term in predictor.terms):
+            return f"{predictor.parameter} has a regression of its own"
+    known = FixedEffects | GroupEffects | Offset
+    if not all(isinstance(term, known) for term in regression.predictors[0].terms):
+        return "the formula has a term that it does not know"
     return None

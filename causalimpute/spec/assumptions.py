@@ -6,12 +6,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import pandas as pd
+
 from causalimpute.design import Design
 from causalimpute.exceptions import CausalImputeError
 from causalimpute.families import FAMILIES, Family, check_support, default_family
 from causalimpute.parallel import serial_blas
+from causalimpute.priors import Prior, support
 from causalimpute.spec.regression import Regression, build_regression
 from causalimpute.spec.resolution import lay_over
+from causalimpute.spec.scales import only_joint_residuals
 
 type PriorsArgument = Mapping[str, Any] | str | None
 
@@ -45,9 +49,33 @@ class Spec:
                 key = regression.part.prefix.rstrip("_")
                 given = parts.get(key, {}) if key else own
             current = regression.coefficients, regression.scalars
-            coefficients, scalars = lay_over(self.design, current, given, nested)
+            coefficients, scalars = lay_over(
+                self.design, regression.variables.values(), current, given, nested
+            )
             regressions.append(replace(regression, coefficients=coefficients, scalars=scalars))
         return replace(self, regressions=tuple(regressions))
+
+    @property
+    def has_scale(self) -> bool:
+        """Whether `variance` means anything: some parameter goes by arm, or could."""
+        by_arm = any(term.covariance.by_arm for r in self.regressions for term in r.group_terms)
+        return by_arm or any("sigma" in r.family_parameters for r in self.regressions)
+
+    def prior_table(self) -> pd.Series:
+        """Each parameter's prior as text, by its label. The joint default shows its marginals."""
+        labels, texts = [], []
+        for regression in self.regressions:
+            beta = regression.coefficients
+            for prior, mean, sd in zip(beta.priors, beta.mean, beta.default_sds):
+                marginal = Prior("Normal", mu=float(mean) + 0.0, sigma=float(sd))
+                texts.append(f"{marginal}, default" if prior.name == "Default" else str(prior))
+            for name, scalars in regression.scalars.items():
+                for prior in scalars.priors:
+                    cut = f", above {scalars.lower:g}" if support(prior)[0] < scalars.lower else ""
+                    texts.append(regression.variables[name].fixed_prior or f"{prior}{cut}")
+            for variable in regression.variables.values():
+                labels += self.labelled(regression, variable.labels)
+        return pd.Series(texts, pd.Index(labels, name=""), name="prior")
 
     def coef_labels(self, regression: Regression) -> list[str]:
         return self.labelled(regression, self.design.coefs)
@@ -72,6 +100,14 @@ def build_spec(design: Design, chosen: Family | None, variance: str) -> Spec:
         raise CausalImputeError(f"exposure= is for counts. Pass family={counts}.")
     if design.in_memory is not None:
         check_support(family, design.outcome, design.rows.y)
+    scaled = any(p.name == "sigma" for part in family.parts for p in part.likelihood.parameters(1))
+    if design.scale_terms is not None and not scaled:
+        raise CausalImputeError(
+            f"The {family.name} family has no scale for sigma= to describe. Leave it out, or for "
+            'counts pass family="negative_binomial".'
+        )
+    if scaled and only_joint_residuals(design):
+        variance = "pooled"
     pooled = variance == "pooled"
     regressions = tuple(build_regression(design, family, part, pooled) for part in family.parts)
     return Spec(design, family, variance, regressions, chosen is None)

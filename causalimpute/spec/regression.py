@@ -2,27 +2,34 @@
 
 from __future__ import annotations
 
-import itertools
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import solve_triangular
+import pandas as pd
 
 from causalimpute.arrays import Array
 from causalimpute.design import Design, Grouping, Units, own_rows
-from causalimpute.design.identify import check_identified, stacked
-from causalimpute.design.triangle import members_of, merge, reduce_strata, sizes, sums, triangle
-from causalimpute.exceptions import CausalImputeError
+from causalimpute.design.identify import check_identified
+from causalimpute.design.triangle import members_of, reduce_strata, sizes, sums, triangle
 from causalimpute.families import Family, Part
-from causalimpute.priors import Prior
-from causalimpute.spec.resolution import DEFAULT, Coefficients, Scalars, vine_priors
-
-DEFAULT_WIDTH = 2.5  # prior SD of an arm's linear predictor, in the family's unit
-# The prior SD of all the slopes' sum, by the scale of the coefficients. A spread of s between
-# units multiplies their mean by exp(s^2 / 2) on a log link, so that one is the narrower. On the logit
-# it is the SD of the logistic noise: the covariates are expected to explain about half.
-_SLOPES_WIDTH = {"log": 1.0, "log-odds": 1.8}
+from causalimpute.spec.defaults import (
+    default_coefficients,
+    default_covariance,
+    default_scale_slopes,
+)
+from causalimpute.spec.resolution import Coefficients, Scalars
+from causalimpute.spec.scales import check_scales, groups_leave_residuals
+from causalimpute.spec.terms import (
+    Constant,
+    FixedEffects,
+    GroupEffects,
+    Offset,
+    Predictor,
+    Term,
+    Variable,
+    vector,
+)
 
 
 @dataclass(frozen=True)
@@ -38,16 +45,31 @@ class Cells:
 @dataclass(frozen=True)
 class Regression:
     part: Part
-    maps: Array
-    groupings: tuple[Grouping, ...]
+    fixed: FixedEffects
+    group_terms: tuple[GroupEffects, ...]
+    predictors: tuple[Predictor, ...]  # "eta", then the family's own parameters
     factors: Array  # (arms, width + 1, width + 1), of the basis and this part's response
     cells: Cells
-    coefficients: Coefficients
-    scalars: dict[str, Scalars]  # the family's parameters, then "group1_sd", "group1_vine", ...
+    coefficients: Coefficients  # the priors of `fixed`
+    scalars: dict[str, Scalars]  # those of every other variable, the family's parameters first
+
+    @property
+    def maps(self) -> Array:
+        return self.fixed.maps
+
+    @property
+    def groupings(self) -> tuple[Grouping, ...]:
+        return tuple(term.grouping for term in self.group_terms)
 
     @property
     def family_parameters(self) -> list[str]:
-        return [name for name in self.scalars if not name.startswith("group")]
+        return [predictor.parameter for predictor in self.predictors[1:]]
+
+    @cached_property
+    def variables(self) -> dict[str, Variable]:
+        """The coefficients, then the variables of `scalars` in its order."""
+        found = {v.name: v for p in self.predictors for term in p.terms for v in term.variables}
+        return {name: found[name] for name in (self.fixed.variable.name, *self.scalars)}
 
     @property
     def size(self) -> int:
@@ -68,7 +90,7 @@ class Regression:
 def build_regression(design: Design, family: Family, part: Part, pooled: bool) -> Regression:
     """The part under its default priors, once its data are known to identify it."""
     arms, rows = len(design.arms), design.in_memory
-    factors, response, used = design.factors[:arms], None, None
+    factors, used = design.factors[:arms], None
     if rows is not None:
         response = family.response(part, rows.y)
         used = ~np.isnan(response)
@@ -77,7 +99,7 @@ def build_regression(design: Design, family: Family, part: Part, pooled: bool) -
                 rows.units.basis, response, np.where(used, rows.arm, arms), arms
             )
     check_identified(design, factors, used, part.among)
-    cells = _cells(design, part, factors, response)
+    cells = _cells(design, family, part, factors)
 
     size = sizes(factors)
     exposure = size.astype(float)
@@ -88,21 +110,23 @@ def build_regression(design: Design, family: Family, part: Part, pooled: bool) -
 
     scalars = {}
     for parameter in part.likelihood.parameters(unit):
-        labels: tuple[str, ...] = (parameter.name,)
-        if parameter.per_arm and not pooled:
-            labels = tuple(f"{parameter.name}[{label}]" for label in design.arms)
+        separate = parameter.per_arm and not pooled
+        labels = _own_variable(parameter.name, _arm_index(design) if separate else None).labels
+        flat = parameter.log_flat_is_proper
+        if flat and design.groupings and used is not None:
+            owner = design.rows.arm % len(labels)
+            sets = (used & (owner == k) for k in range(len(labels)))
+            flat = all(groups_leave_residuals(design, members) for members in sets)
         defaults = (parameter.default,) * len(labels)
-        scalars[parameter.name] = Scalars(
-            labels, defaults, defaults, parameter.lower, parameter.log_flat_is_proper
-        )
+        scalars[parameter.name] = Scalars(labels, defaults, defaults, parameter.lower, flat)
     if "sigma" in scalars:
-        _check_residuals(design, part, factors, pooled)
-    for i, grouping in enumerate(design.groupings, 1):
-        scalars |= _group_scalars(design, grouping, f"group{i}", unit)
-    coefficients = _default_coefficients(
-        design, factors, centre, unit, _SLOPES_WIDTH.get(part.scale)
-    )
-    return Regression(part, design.maps, design.groupings, factors, cells, coefficients, scalars)
+        check_scales(design, part, factors, len(scalars["sigma"].labels) == 1)
+        if (slopes := _scale_slopes(design, scalars["sigma"])) is not None:
+            scalars[slopes.variable.name] = default_scale_slopes(design, slopes)
+    for term in _group_terms(design, by_arm=not pooled):
+        scalars |= default_covariance(design, term, unit)
+    coefficients = default_coefficients(design, part, factors, centre, unit)
+    return _assemble(design, part, factors, cells, coefficients, scalars)
 
 
 def restore_regression(
@@ -114,20 +138,86 @@ def restore_regression(
     scalars: dict[str, Scalars],
 ) -> Regression:
     """A saved part. No check or default is applied again, since either may have changed."""
-    response = None if design.in_memory is None else family.response(part, design.rows.y)
-    cells = _cells(design, part, factors, response)
-    return Regression(part, design.maps, design.groupings, factors, cells, coefficients, scalars)
+    cells = _cells(design, family, part, factors)
+    return _assemble(design, part, factors, cells, coefficients, scalars)
 
 
-def _cells(design: Design, part: Part, factors: Array, response: Array | None) -> Cells:
-    if part.likelihood.conjugate and not design.groupings:
+def _assemble(
+    design: Design,
+    part: Part,
+    factors: Array,
+    cells: Cells,
+    coefficients: Coefficients,
+    scalars: dict[str, Scalars],
+) -> Regression:
+    """The terms follow from the design, and from which of `scalars` go by arm."""
+    beta = Variable("beta", {"coef": pd.Index(design.coefs)}, design.coefs)
+    fixed = FixedEffects(beta, design.maps)
+    group_terms = tuple(
+        term if len(scalars[term.covariance.sd].priors) == term.covariance.columns else by_arm
+        for term, by_arm in zip(_group_terms(design, False), _group_terms(design, True))
+    )
+    offset: tuple[Term, ...] = () if design.exposure is None else (Offset(),)
+    predictors = [Predictor("eta", (fixed, *offset, *group_terms))]
+    for name in (parameter.name for parameter in part.likelihood.parameters(1.0)):
+        own = _own_variable(name, _arms_of(design, scalars[name]))
+        if name == "sigma" and (slopes := _scale_slopes(design, scalars[name])) is not None:
+            predictors.append(Predictor(name, (slopes, Constant(own, log=True)), log_link=True))
+        else:
+            predictors.append(Predictor(name, (Constant(own),)))
+    return Regression(
+        part, fixed, group_terms, tuple(predictors), factors, cells, coefficients, scalars
+    )
+
+
+def _arm_index(design: Design) -> pd.Index:
+    return pd.Index(design.arms, tupleize_cols=False)
+
+
+def _arms_of(design: Design, scalars: Scalars) -> pd.Index | None:
+    return _arm_index(design) if len(scalars.priors) > 1 else None
+
+
+def _own_variable(name: str, arms: pd.Index | None) -> Variable:
+    return vector(name, {}, [name + "{arm}"], arms, name)
+
+
+def _scale_slopes(design: Design, sigma: Scalars) -> FixedEffects | None:
+    """The slopes of the log scale, a set for each scale. The columns are centred."""
+    if (terms := design.scale_terms) is None:
+        return None
+    coords, arms = {"sigma_coef": pd.Index(terms.names)}, _arms_of(design, sigma)
+    patterns = ["sigma{arm}:" + name for name in terms.names]
+    sets = np.eye(len(sigma.priors))[np.arange(len(design.arms)) % len(sigma.priors)]
+    maps = np.stack([np.kron(chosen, terms.matrix) for chosen in sets])
+    return FixedEffects(vector("sigma_beta", coords, patterns, arms, "sigma_slopes"), maps)
+
+
+def _group_terms(design: Design, by_arm: bool) -> list[GroupEffects]:
+    """If `by_arm`, groups that were assigned whole, two or more to each arm, get SDs by arm."""
+    terms = []
+    for i, grouping in enumerate(design.groupings):
+        arm, codes = design.rows.arm, design.rows.units.groups[i]
+        assigned = np.zeros(len(grouping.levels), np.intp)
+        assigned[codes] = arm
+        whole = by_arm and (assigned[codes] == arm).all()
+        enough = np.bincount(assigned, minlength=len(design.arms)).min() >= 2
+        # A term with the treatment in it already gives the arms different spreads.
+        separate = whole and enough and (grouping.maps == grouping.maps[0]).all()
+        terms.append(GroupEffects(i, grouping, _arm_index(design), assigned if separate else None))
+    return terms
+
+
+def _cells(design: Design, family: Family, part: Part, factors: Array) -> Cells:
+    conjugate = part.likelihood.conjugate and design.scale_terms is None
+    if conjugate and not design.groupings:
         rows = factors.reshape(-1, factors.shape[2])
         arm = np.repeat(np.arange(len(factors)), factors.shape[1])
         return Cells(Units(rows[:, :-1]), arm, rows[:, -1], np.ones(len(rows)))
-    assert response is not None
+    response = family.response(part, design.rows.y)
     used = np.flatnonzero(~np.isnan(response)) if np.isnan(response).any() else slice(None)
     units, arm, y = design.rows.units.take(used), design.rows.arm[used], response[used]
-    if not part.likelihood.conjugate:
+    if not conjugate:
         first, cell = units.distinct(arm, y)
         return Cells(units.take(first), arm[first], y[first], np.bincount(cell).astype(float))
     # Rows of one arm and one set of groups share their coefficients, so they reduce to a factor.
@@ -138,61 +228,3 @@ def _cells(design: Design, part: Part, factors: Array, response: Array | None) -
     rows, source = np.vstack(reduced), np.repeat(first, [len(block) for block in reduced])
     groups = units.take(source).groups
     return Cells(Units(rows[:, :-1], None, groups), arm[source], rows[:, -1], np.ones(len(rows)))
-
-
-def _default_coefficients(
-    design: Design, factors: Array, centre: float, unit: float, slopes_width: float | None
-) -> Coefficients:
-    """In each arm, the prior is worth a fraction of one typical unit whose predictor is `centre`.
-
-    It is a prior on predictions, so no recoding of the columns or arms changes it.
-    """
-    typical = factors[:, :-1, :-1] / factors[:, :1, :1]
-    if slopes_width is not None:
-        # Through a link, the spread between units moves their mean. So the slopes share one
-        # variance, however many they are. A factor's first row is its mean; the rest, its spread.
-        slopes_per_arm = design.maps.shape[2] / len(factors) - 1
-        typical[:, 1:] *= np.sqrt(max(slopes_per_arm, 1)) * DEFAULT_WIDTH / slopes_width
-    rows = np.column_stack([stacked(typical, design.maps), typical[:, :, 0].ravel()])
-    factor = triangle(rows)
-    mean = solve_triangular(factor[:-1, :-1], factor[:-1, -1])
-    if "intercept" in design.roles:  # the same answer, without rounding error
-        mean = np.where(np.array(design.roles) == "intercept", mean, 0.0)
-    root = factor[:-1, :-1] / (DEFAULT_WIDTH * unit)
-    return Coefficients((DEFAULT,) * len(mean), centre * mean, root)
-
-
-def _group_scalars(
-    design: Design, grouping: Grouping, name: str, unit: float
-) -> dict[str, Scalars]:
-    typical = np.linalg.norm(design.whole @ grouping.maps, axis=1).max(axis=0) / design.whole[0, 0]
-    terms = ["1" if term == "Intercept" else term for term in grouping.terms]
-    defaults = tuple(Prior("Exponential", scale=float(unit / size)) for size in typical)
-    labels = tuple(f"sd({term} | {grouping.name})" for term in terms)
-    scalars = {f"{name}_sd": Scalars(labels, defaults, defaults)}
-    if len(terms) > 1:
-        pairs = sorted(itertools.combinations(range(len(terms)), 2), key=lambda pair: pair[::-1])
-        labels = tuple(f"cor({terms[a]}, {terms[b]} | {grouping.name})" for a, b in pairs)
-        scalars[f"{name}_vine"] = Scalars(labels, vine_priors(len(terms)), vine_priors(len(terms)))
-    return scalars
-
-
-def _check_residuals(design: Design, part: Part, factors: Array, pooled: bool) -> None:
-    """Refuse a scale that the data would drive to zero."""
-    for arms in [np.arange(len(factors))] if pooled else np.arange(len(factors))[:, None]:
-        factor = merge(factors[arms])
-        noise = 1e-11 * np.linalg.norm(factor[1:, -1]) + 1e-14 * abs(factor[0, -1])
-        if np.linalg.norm(factors[arms, -1, -1]) > noise:
-            continue  # not even the whole basis fits it
-        matrix, y = stacked(factors[arms], design.maps[arms]), factors[arms, :, -1].ravel()
-        matrix /= np.maximum(np.linalg.norm(matrix, axis=0), 1e-300)
-        if np.linalg.norm(y - matrix @ np.linalg.lstsq(matrix, y, rcond=1e-12)[0]) > 10 * noise:
-            continue
-        constant = np.linalg.norm(factor[1:, -1]) <= noise
-        cause = "is constant" if constant else "is fitted exactly (no residual degrees of freedom)"
-        where = "" if pooled else f" in the arm {design.treatment}={design.arms[arms[0]]!r}"
-        pool = 'variance="pooled", ' if not pooled and factors[:, 1:, -1].any() else ""
-        raise CausalImputeError(
-            f"The outcome{part.among} {cause}{where} (n = {sizes(factor):,}), so its scale "
-            f'cannot be learnt. Use {pool}fewer terms, or another family such as "bernoulli".'
-        )

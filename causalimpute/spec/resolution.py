@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.linalg import solve_triangular
 
 from causalimpute import priors
 from causalimpute.arrays import Array
@@ -16,8 +16,10 @@ from causalimpute.design import Design
 from causalimpute.design.triangle import triangle
 from causalimpute.exceptions import CausalImputeError, unknown
 from causalimpute.priors import Prior
+from causalimpute.spec.terms import Variable
 
 DEFAULT = Prior("Default")
+_BLANKET = ("slopes", "group_sd", "sigma_slopes")
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,11 @@ class Coefficients:
         return self.root / [
             p.params.get("width", 1.0) if p.name == "Default" else 1 for p in self.priors
         ]
+
+    @cached_property
+    def default_sds(self) -> Array:
+        """The marginal SDs under the default."""
+        return np.linalg.norm(solve_triangular(self.scaled_root, np.eye(len(self.root))), axis=1)
 
     @cached_property
     def default_rows(self) -> Array:
@@ -90,7 +97,13 @@ class Scalars:
 type Resolved = tuple[Coefficients, dict[str, Scalars]]
 
 
-def lay_over(design: Design, current: Resolved, given: Any, nested: tuple[str, ...]) -> Resolved:
+def lay_over(
+    design: Design,
+    variables: Iterable[Variable],
+    current: Resolved,
+    given: Any,
+    nested: tuple[str, ...],
+) -> Resolved:
     """`current` with the user's priors laid over it. The keys in `nested` are other parts'."""
     coefficients, scalars = current
     chosen = {"beta": list(coefficients.priors)} | {n: list(s.priors) for n, s in scalars.items()}
@@ -100,10 +113,10 @@ def lay_over(design: Design, current: Resolved, given: Any, nested: tuple[str, .
             flat = given == "flat" and s.flat_is_proper
             chosen[name] = [Prior("LogFlat")] * len(s.priors) if flat else list(s.defaults)
     elif isinstance(given, Mapping):
-        keys = _Keys(design, scalars, nested)
+        keys = _Keys(design, [v for v in variables if v.name in scalars], nested)
         found = [(keys.find(key), key, priors.checked(given[key], repr(key))) for key in given]
         # The more particular key wins, whatever the order in the mapping.
-        for places, key, prior in sorted(found, key=lambda e: (-len(e[0]), e[1] != "slopes")):
+        for places, key, prior in sorted(found, key=lambda e: (-len(e[0]), e[1] not in _BLANKET)):
             for name, i in places:
                 chosen[name][i] = _fitted(prior, key, scalars.get(name), i)
     else:
@@ -139,7 +152,7 @@ type _Places = list[tuple[str, int]]
 class _Keys:
     """Every key of `priors`, and the parameters that it sets."""
 
-    def __init__(self, design: Design, scalars: Mapping[str, Scalars], nested: tuple[str, ...]):
+    def __init__(self, design: Design, variables: Iterable[Variable], nested: tuple[str, ...]):
         self.nested = nested
         self.named: dict[str, _Places] = {}
         for j, (term, role) in enumerate(zip(design.terms, design.roles)):
@@ -148,13 +161,11 @@ class _Keys:
         self.named |= {name: [("beta", j)] for j, name in enumerate(design.coefs)}
         slopes = [("beta", j) for j, role in enumerate(design.roles) if role == "slope"]
         self.reserved: dict[str, _Places] = {"slopes": slopes} | {key: [] for key in nested}
-        for name, s in scalars.items():
-            if not name.endswith("_vine"):
-                everything = "group_sd" if name.endswith("_sd") else name
-                self.reserved.setdefault(everything, []).extend(
-                    (name, i) for i in range(len(s.labels))
-                )
-                self.reserved |= {label: [(name, i)] for i, label in enumerate(s.labels)}
+        for variable in variables:
+            if variable.fixed_prior is None:
+                singles = {label: [i] for i, label in enumerate(variable.labels)}
+                for key, elements in (variable.keys | singles).items():
+                    self.reserved.setdefault(key, []).extend((variable.name, i) for i in elements)
 
     def find(self, key: Any) -> _Places:
         text = str(key)
@@ -180,23 +191,3 @@ class _Keys:
 def _spelling(name: str) -> tuple[str, ...]:
     """What stays of a name without backticks, spaces and the order of an interaction's factors."""
     return tuple(sorted(name.replace("`", "").replace(" ", "").split(":")))
-
-
-def vine_priors(terms: int) -> tuple[Prior, ...]:
-    """Priors on (1 + r) / 2, for the partial correlations r that make up an LKJ(2) matrix."""
-    shapes = [2 + (terms - 2 - column) / 2 for row in range(terms) for column in range(row)]
-    return tuple(Prior("Beta", alpha=shape, beta=shape) for shape in shapes)
-
-
-def group_cholesky(sd: Any, vine: Any, terms: int, xp: Any) -> list[list[Any]]:
-    """Rows of the lower Cholesky factor of one multilevel term's covariance."""
-    rows: list[list[Any]] = []
-    for row in range(terms):
-        rest = sd[..., row]
-        rows.append([])
-        for column in range(row):
-            partial = 2 * vine[..., math.comb(row, 2) + column] - 1
-            rows[-1].append(rest * partial)
-            rest = rest * xp.sqrt(1 - partial**2)
-        rows[-1].append(rest)
-    return rows

@@ -23,6 +23,7 @@ def write(posterior: Posterior, arrays: Arrays) -> Json:
         "parts": {r.part.prefix: _write_regression(r, arrays) for r in spec.regressions},
         "run": {
             "sampler": run.sampler,
+            "changed_model": run.changed_model,
             "values": {n: arrays.put(f"draws_{n}", v) for n, v in run.values.items()},
             "statistics": {n: arrays.put(f"stats_{n}", v) for n, v in run.statistics.items()},
         },
@@ -55,7 +56,7 @@ def read(manifest: Json, design: Design, arrays: Arrays) -> Posterior:
     family_is_default = manifest.get("family_is_default", False)  # format 1 did not record it
     return Posterior(
         Spec(design, family, manifest["variance"], regressions, family_is_default),
-        Run(values, statistics, run["sampler"], settings),
+        Run(values, statistics, run["sampler"], settings, run.get("changed_model", False)),
     )
 
 

@@ -10,7 +10,7 @@ import causalimpute as ci
 from causalimpute.families import NUMPY
 from causalimpute.inference.coordinates import choose_coordinates, unpack
 from causalimpute.inference.datatree import to_datatree
-from causalimpute.inference.nuts import log_posterior
+from causalimpute.inference.nuts import log_posterior, named
 from causalimpute.posterior import Posterior, Run, Settings
 from tests.experiments import FAMILIES, experiment
 from tests.monte_carlo import assert_same_posterior
@@ -28,6 +28,7 @@ CASES = [(f, "y ~ treat * x", {}) for f in FAMILIES] + [
     ("gaussian", "y ~ treat * x", {"priors": "flat", "variance": "pooled"}),
     ("gaussian", "y ~ treat * x", {"priors": {"x": Prior("Normal", mu=1)}, "center": False}),
     ("gaussian", "y ~ treat + (1 + treat + x | g) + (1 | h)", {}),
+    ("gamma", "y ~ treat + (1 + x | whole)", {"priors": {"sd(x | whole)": Prior("HalfNormal")}}),
     ("poisson", "y ~ treat + (1 + x | g)", {"exposure": "days"}),
 ]
 
@@ -61,6 +62,7 @@ def test_pm_sample_and_results_from(nsw):
 def test_nuts_density_is_the_pymc_models(family, formula, options):
     """At random points they differ by a constant, once a numerical Jacobian is allowed for."""
     data = experiment(family, n=80).assign(g=np.arange(80) % 4, h=np.arange(80) // 27, days=2.0)
+    data["whole"] = 2 * data.h + data.treat
     model = ci.Model(formula, data, family=family, **options)
     spec, graph, rng = model._spec, model.pymc_model, np.random.default_rng(0)
     parts = [(r, *choose_coordinates(r)) for r in spec.regressions]
@@ -69,10 +71,8 @@ def test_nuts_density_is_the_pymc_models(family, formula, options):
     def variables(points):
         values = {}
         for (regression, layout, arrays), z in zip(parts, np.split(points, ends[:-1], axis=1)):
-            for name, value in unpack(z, layout, arrays, NUMPY)[0].items():
-                values[regression.part.prefix + name] = (
-                    np.stack(value, -1) if "effect" in name else value
-                )
+            for name, value in named(regression, unpack(z, layout, arrays, NUMPY)[0]).items():
+                values[regression.part.prefix + name] = value
         tree = to_datatree(Posterior(spec, Run(values, {}, "", Settings(len(points), 1, 0))))
         return [tree.posterior[rv.name].values[0] for rv in graph.free_RVs]
 
