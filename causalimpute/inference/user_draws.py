@@ -28,8 +28,8 @@ def run_from(spec: Spec, sampled: Any, idata: Any, seed: int) -> Run:
             "results_from needs a DataTree with a posterior, as pm.sample gives."
         )
     draws = idata["posterior"]
-    _check_variables(spec, sampled, draws)
     _check_data(spec, idata)
+    _check_variables(spec, sampled, draws)
     changed = _has_added_evidence(build_pymc_model(spec), sampled, idata)
     stats = idata["sample_stats"] if "sample_stats" in idata.children else {}
     settings = Settings(draws.sizes["draw"], draws.sizes["chain"], seed)
