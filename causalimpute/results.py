@@ -124,7 +124,7 @@ class Results(Fitted, Reported):
 
     @property
     def sampler(self) -> str:
-        """``"direct"``, ``"nuts"``, both for a two-part model, or ``"user"``."""
+        """``"direct"``, ``"glm"``, ``"nuts"``, ``"pymc"``, two for a hurdle, or ``"user"``."""
         model = self.outcome_model
         return model.run.sampler if isinstance(model, Posterior) else "user"
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from causalimpute.checks.loo import Loo, good_k, loo
+from causalimpute.checks.loo import loo, rank
 from causalimpute.design import Design
 from causalimpute.display.comparison import plot_comparison
 from causalimpute.display.report import Report, Reported
@@ -87,8 +86,7 @@ class Comparison(Reported):
     def __init__(self, models: Mapping[Any, Fitted]) -> None:
         self._models = dict(models)
         self._effects = {name: results.ate() for name, results in models.items()}
-        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-            self._ranking = _rank([loo(results.outcome_model) for results in models.values()])
+        self._ranking = rank([loo(results.outcome_model) for results in models.values()])
         names = list(models)
         self._ranking.insert(0, "model", [names[i] for i in self._ranking.index])
         self._ranking["scores"] = [_scores(models[n].outcome_model) for n in self._ranking["model"]]
@@ -97,7 +95,7 @@ class Comparison(Reported):
         """A row for each ``model``, and with several arms for each ``contrast``.
 
         ``rank``, ``elpd``, ``se``, ``p``, ``elpd_diff``, ``dse`` and the stacking ``weight`` are
-        ArviZ's. ``high_k`` counts the units whose Pareto k is too high, and ``scores`` says
+        as in ArviZ. ``high_k`` counts the units whose Pareto k is too high, and ``scores`` says
         whether the model gives the outcomes densities, probabilities or both. ``effect``, ``sd``,
         ``lower`` and ``upper`` describe the population ATE.
         """
@@ -153,33 +151,6 @@ class Comparison(Reported):
             notes.append("One unit is left out at a time, so this says little about new groups.")
         notes.append("No comparison can choose rho: every rho predicts the observed data alike.")
         return Report(f"Leave-one-out comparison: {self._label}", tables=tables, notes=notes)
-
-
-def _rank(results: list[Loo]) -> pd.DataFrame:
-    """ArviZ's table, indexed by position in `results`."""
-    import xarray as xr
-    from arviz_stats import compare as compare_elpd
-    from arviz_stats.utils import ELPDDataLOO
-
-    # Stacking takes the exponential of these, and only their differences matter.
-    best = np.max([result.elpd for result in results], axis=0)
-    described = {
-        str(i): ELPDDataLOO(
-            elpd=float(result.elpd.sum()),
-            se=result.se,
-            p=result.p,
-            n_samples=result.draws,
-            n_data_points=len(best),
-            scale="log",
-            warning=bool(result.unreliable),
-            good_k=good_k(result.draws),
-            elpd_i=xr.DataArray(result.elpd - best),
-        )
-        for i, result in enumerate(results)
-    }
-    table = compare_elpd(described, method="stacking", round_to="none").rename(index=int)
-    table = table[["rank", "elpd", "se", "p", "elpd_diff", "dse", "weight"]]
-    return table.assign(high_k=[results[i].unreliable for i in table.index])
 
 
 def _scores(model: OutcomeModel) -> str:

@@ -1,4 +1,4 @@
-"""Each unit's leave-one-out log predictive density, a block of units at a time."""
+"""Each unit's leave-one-out log predictive density, and models ranked by it."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
+from scipy import optimize
 
 from causalimpute.arrays import Array
 from causalimpute.inference.densities import pointwise_log_likelihood
@@ -60,3 +62,36 @@ def loo(model: OutcomeModel) -> Loo:
     elpd, k, p = model.over_units(len(first), work, "Cross-validating")[same].T
     unreliable = int(np.count_nonzero(k > good_k(model.size)))
     return Loo(elpd.copy(), float(p.sum()), model.size, unreliable)
+
+
+def rank(results: list[Loo]) -> pd.DataFrame:
+    """The columns of ArviZ's `compare`, best first, and indexed by position in `results`."""
+    pointwise = np.array([result.elpd for result in results])
+    elpd = pointwise.sum(axis=1)
+    gaps = pointwise - pointwise[elpd.argmax()]
+    columns = {
+        "elpd": elpd,
+        "se": [result.se for result in results],
+        "p": [result.p for result in results],
+        "elpd_diff": gaps.sum(axis=1),
+        "dse": np.sqrt(gaps.shape[1] * gaps.var(axis=1)),
+        "weight": _stacking_weights(pointwise),
+        "high_k": [result.unreliable for result in results],
+    }
+    table = pd.DataFrame(columns).sort_values("elpd", ascending=False, kind="stable")
+    table.insert(0, "rank", range(len(table)))
+    return table
+
+
+def _stacking_weights(pointwise: Array) -> Array:
+    """The mixture of the models that best predicts the left-out units."""
+    density = np.exp(pointwise - pointwise.max(axis=0))
+
+    def loss(weights: Array) -> tuple[float, Array]:
+        # The penalty is least where the weights sum to one, so they need no constraint.
+        mixture = weights @ density + 1e-12
+        return weights.sum() - np.log(mixture).mean(), 1 - (density / mixture).mean(axis=1)
+
+    even, bounds = np.full(len(density), 1 / len(density)), optimize.Bounds(0, 1)
+    weights = optimize.minimize(loss, even, jac=True, method="SLSQP", bounds=bounds, tol=1e-14).x
+    return weights / weights.sum()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from operator import methodcaller
 from typing import Any
@@ -21,6 +21,7 @@ from causalimpute.imputation import Imputation
 type Source = Fitted | Imputation
 
 MAX_KEPT_VALUES = 250_000_000
+MAX_RHOS = 10_000
 SUMMARIES = ["mean", "sd", "lower", "upper", "prob_above"]
 _AVERAGES = ("ate", "att", "atc", "ratio", "lift", "arm_means")
 _FINITE_SAMPLE = ("qte", "share_above", "shares")
@@ -183,6 +184,8 @@ def _elements(name: str, estimate: Estimate, function: Callable[[Any], Estimate]
 
 def check_rhos(name: str, rhos: Any) -> Array:
     """One correlation or several, in rising order. `impute` checks their range."""
+    if isinstance(rhos, Collection) and getattr(rhos, "ndim", 1) and len(rhos) > MAX_RHOS:
+        raise CausalImputeError(f"{name} has {len(rhos):,} values, past the limit of {MAX_RHOS:,}.")
     values = np.atleast_1d(np.array(list(rhos) if isinstance(rhos, range | set) else rhos, object))
     numbers = (int, float, np.integer, np.floating)
     if values.ndim > 1 or not len(values) or not all(isinstance(v, numbers) for v in values):

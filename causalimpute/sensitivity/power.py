@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -99,7 +98,7 @@ def _sensitivity(draws: Array, log_density: Array) -> Array:
     # No power changes a density that is level wherever the draws are.
     if np.ptp(log_density) < 1e-9:
         return sensitivity
-    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+    with np.errstate(all="ignore"):
         lower, upper = [
             softmax(array_stats.power_scale_lw(log_density, alpha=power))[None] for power in _POWERS
         ]

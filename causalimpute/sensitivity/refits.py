@@ -44,9 +44,11 @@ def refits(
             f"{MAX_DRAWN_VALUES:,}. Ask for fewer scenarios, or for fewer draws with thin()."
         )
     # The fit's own seed, so that scenarios differ by their priors and little by chance. "auto"
-    # is the direct sampler wherever that can be used, and a new prior may rule it out.
+    # is a fast sampler wherever that can be used, and a new prior may rule it out.
     settings = fitted.run.settings
-    settings = replace(settings, sampler="auto") if settings.sampler == "direct" else settings
+    settings = (
+        replace(settings, sampler="auto") if settings.sampler in ("direct", "glm") else settings
+    )
 
     pending: dict[Future[Run], tuple[Any, Spec]] = {}
     try:

@@ -4,22 +4,26 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from causalimpute.arrays import Array
+from causalimpute.design import Design
+from causalimpute.design.triangle import sums
 from causalimpute.exceptions import CausalImputeError, check_number, listing
 from causalimpute.inference.approximation import refuse_improper
 from causalimpute.priors import Prior
-from causalimpute.spec import PriorsArgument, Spec
+from causalimpute.spec import PriorsArgument, Regression, Spec
 
 MAX_SCENARIOS = 10_000
-# Shares of the default prior's width. The sceptic's leaves the effect an SD near a tenth of the
-# outcome's, or near 0.1 on a log or log-odds scale.
-_TIGHTER, _SCEPTICAL = 0.2, 0.03
+_TIGHTER = 0.2  # of the default priors' width
+# A sceptic expects an effect of a tenth of the outcome's SD, which is this share of the default
+# width. Where a relative change has meaning, they also expect it to be no more than about 10%.
+_SCEPTICAL, _SCEPTICAL_LIFT = 0.03, 0.1
 
 type _Path = tuple[Any, ...]  # the keys down to a prior, then the name of its parameter
 
@@ -85,7 +89,8 @@ def _axes(priors: Mapping[str, Any], path: _Path) -> Iterator[tuple[_Path, list[
             yield from _axes(prior, (*path, key))
         for name, values in prior.params.items() if isinstance(prior, Prior) else ():
             if np.iterable(values) and not isinstance(values, str):
-                numbers = [check_number(f"Each {name} of {key!r}", value) for value in values]
+                some = itertools.islice(values, MAX_SCENARIOS + 1)  # enough to refuse
+                numbers = [check_number(f"Each {name} of {key!r}", value) for value in some]
                 yield (*path, key, name), numbers
 
 
@@ -122,22 +127,30 @@ def standard_scenarios(spec: Spec) -> tuple[dict[str, PriorsArgument], list[str]
     # Without centring, no one coefficient is the effect, so all that carry it are shrunk.
     effect = roles == "treatment" if design.centered else np.ptp(design.maps, axis=0).any(axis=0)
 
-    def narrowed(chosen: Any, width: float) -> dict[str, Any]:
-        prior = Prior("Default", width=width)
-        # Backticks, since a column may share its name with a key such as "sigma".
-        own = {f"`{name}`": prior for name in itertools.compress(design.coefs, chosen)}
-        return own | {r.part.prefix.rstrip("_"): own for r in spec.regressions if r.part.prefix}
+    def narrowed(chosen: Array, by_part: Sequence[Prior]) -> dict[str, Any]:
+        priors: dict[str, Any] = {}
+        for regression, prior in zip(spec.regressions, by_part):
+            # Backticks, since a column may share its name with a key such as "sigma".
+            names = [f"`{name}`" for name in itertools.compress(design.coefs, chosen)]
+            own = dict.fromkeys(names, prior)
+            part = regression.part.prefix.rstrip("_")
+            priors |= {part: own} if part else own
+        return priors
 
+    sceptical, beliefs = zip(*(_sceptic(design, regression) for regression in spec.regressions))
     scenarios: dict[str, PriorsArgument] = {
         "fitted": None,
         "flat": "flat",
         "default": "default",
-        "tighter": narrowed(roles != "intercept", _TIGHTER),
-        "sceptical": narrowed(effect, _SCEPTICAL),
+        "tighter": narrowed(
+            roles != "intercept", [Prior("Default", width=_TIGHTER)] * len(beliefs)
+        ),
+        "sceptical": narrowed(effect, sceptical),
     }
     notes = [
         f"tighter: the default priors of the effect and the slopes, at {_TIGHTER:.0%} of their "
-        f"width. sceptical: that of the effect, at {_SCEPTICAL:.0%}."
+        "width.",
+        f"sceptical: the effect is normal, with mean 0 and SD {' and '.join(beliefs)}.",
     ]
     flat = spec.with_priors("flat")
     if _priors_of(spec) in (_priors_of(spec.with_priors("default")), _priors_of(flat)):
@@ -149,6 +162,30 @@ def standard_scenarios(spec: Spec) -> tuple[dict[str, PriorsArgument], list[str]
         del scenarios["flat"]
         notes.append("Flat priors are left out: they give no posterior here (separation).")
     return scenarios, notes
+
+
+def _sceptic(design: Design, regression: Regression) -> tuple[Prior, str]:
+    """The prior of the coefficients that carry the effect, and the effect's SD in words."""
+    contrast = design.maps[1, 0] - design.maps[0, 0]  # the average effect, in the coefficients
+    default = float(np.linalg.norm(np.linalg.solve(regression.coefficients.root.T, contrast)))
+    sd, scale = _SCEPTICAL * default, regression.part.scale
+    if scale != "outcome":
+        sd, why = min(sd, _SCEPTICAL_LIFT), f" on the {scale} scale"
+    else:
+        lift = _SCEPTICAL_LIFT * float(sums(design.factors)[0, -1] / design.counts[0, 0])
+        why = ", about a tenth of the outcome's SD"
+        if 0 < lift < sd and _never_negative(design):
+            sd, why = lift, f", which is {_SCEPTICAL_LIFT:.0%} of the control arm's mean"
+    prior = (
+        Prior("Normal", mu=0, sigma=sd) if design.centered else Prior("Default", width=sd / default)
+    )
+    return prior, f"{float(f'{sd:.3g}'):,g}{why}"
+
+
+def _never_negative(design: Design) -> bool:
+    """False too for a saved fit of a Dask frame, which has no rows to tell by."""
+    source = design.source
+    return source is not None and not source.reduce(lambda rows, _: (rows.y < 0).any(), any)
 
 
 def _priors_of(spec: Spec) -> list[tuple[Prior, ...]]:

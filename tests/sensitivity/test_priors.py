@@ -86,6 +86,26 @@ def test_the_sceptic_shrinks_the_effect_in_every_family(fitted, family):
         assert 0 < sceptic.params[name] < res.params[name] - 0.5 * res.bse[name]
 
 
+@pytest.mark.parametrize("center", [True, False])
+def test_the_sceptic_expects_a_small_lift_in_sparse_revenue(center):
+    rng = np.random.default_rng(0)
+    treat, x = np.arange(4000) % 2, rng.normal(3, 1, 4000)
+    revenue = (rng.random(4000) < 0.05 + 0.02 * treat) * rng.lognormal(2, 1.1, 4000)
+    data = pd.DataFrame({"treat": treat, "x": x, "revenue": revenue})
+    res = ci.Model("revenue ~ treat * x", data, center=center).fit(random_seed=1)
+    found, sd = res.prior_sensitivity(), 0.1 * revenue[treat == 0].mean()
+    assert f"SD {sd:.3g}, which is 10% of the control arm's mean" in " ".join(str(found).split())
+    flat, sceptical = (found[name].ate("conditional") for name in ("flat", "sceptical"))
+    shrinkage = sd**2 / (sd**2 + flat.sd**2)
+    assert 0 < sceptical.mean < flat.mean * shrinkage + 0.1 * sd
+    if center:
+        assert sceptical.mean == pytest.approx(flat.mean * shrinkage, abs=0.1 * sd)
+        assert sceptical.sd == pytest.approx(flat.sd * np.sqrt(shrinkage), rel=0.05)
+
+    changes = ci.Model("revenue ~ treat", data.assign(revenue=revenue - 0.5)).fit(random_seed=1)
+    assert "a tenth of the outcome's SD" in standard_scenarios(changes.outcome_model.spec)[1][1]
+
+
 def test_flat_priors_are_left_out_under_separation():
     data = pd.DataFrame({"treat": [0, 1] * 10, "y": [0, 1, 1, 1] * 5})
     scenarios, notes = standard_scenarios(ci.Model("y ~ treat", data)._spec)
@@ -110,11 +130,11 @@ def test_several_arms_groups_and_missing_outcomes(trial):
 
 
 def test_average_effects_need_no_rows(res):
-    spec, run = res.outcome_model.spec, res._posterior.run
+    spec, run = res.outcome_model.spec, res.outcome_model.run
     bare = ci.Results(Posterior(replace(spec, design=replace(spec.design, in_memory=None)), run))
     for analyse in (
         lambda r: r.rho_sensitivity([0, 1], ["ate", "att"]),
-        lambda r: r.prior_sensitivity(),
+        lambda r: r.prior_sensitivity(SCENARIOS),
         lambda r: r.prior_sensitivity(SCENARIOS, rho=0.5),
         lambda r: r.power_sensitivity(),
     ):
