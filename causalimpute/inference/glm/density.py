@@ -118,8 +118,10 @@ class Density:
         total -= np.sum(error**2, axis=1) / 2
         gradient[:, : self.width] -= error @ known[:, :-1]
         if held:
-            here, there = self.log_priors(positions, points, held)
+            here, there = own = self.log_priors(positions, points, held)
             total += here.sum(axis=1)
+            for j, coordinate in self.held.items():
+                own[..., j] -= coordinate.ripple(positions[..., j])
             gradient[:, held] += gradient @ self.follow.T
             rise = gradient * np.where(np.arange(self.size) < self.width, beside - point, 1)
             gradient[:, held] = ((rise + there - here) / steps)[:, held]

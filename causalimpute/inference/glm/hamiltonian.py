@@ -18,7 +18,6 @@ from causalimpute.parallel import progress
 # (positions, whether the value is needed) -> log density, gradient
 type Target = Callable[[Array, bool], tuple[Array, Array]]
 
-_ACCEPTANCE = 0.9
 _MOST_STEPS = 24
 _ROUND = 3  # iterations between adaptations
 _MOST_CORRELATION = 0.45  # between a chain's successive draws, or their sizes
@@ -100,8 +99,11 @@ class Chains:
                 source[~moved] = self.rng.choice(source[moved], np.sum(~moved))
                 self.z, self.force = self.z[source], self.force[source]
                 self.height = self.height[source]
-                self.whiten(z[1:, moved], force[1:, moved])
-            if acceptance > (_ACCEPTANCE if round_ else 0.95) and moved.mean() > 0.97:
+                settled = (z[1:] != start).any(axis=2)
+                self.whiten(z[1:][settled], force[1:][settled])
+            # The dearer a path, the more rejections it takes to repay more steps.
+            enough = 0.78 + 0.12 / math.sqrt(self.steps) if round_ else 0.95
+            if acceptance > enough and moved.mean() > 0.97:
                 return True
             if round_ or acceptance < 0.7:
                 self.steps = math.ceil(self.steps * (1.4 if acceptance > 0.4 else 2))

@@ -14,6 +14,7 @@ from causalimpute.design.triangle import triangle
 from causalimpute.inference.approximation import update_sites
 from causalimpute.inference.glm.density import Density, prior_errors
 from causalimpute.inference.glm.rows import map_blocks
+from causalimpute.inference.sampler import Declined
 
 type Objective = Callable[[Array], Array]
 
@@ -40,6 +41,8 @@ def laplace(density: Density) -> tuple[Array, Array]:
     for _ in range(6 if len(sites) else 1):
         known = np.vstack([coefficients.normal_rows, sites, ridge])
         position, root, scalar_spread = _newton(density, position, known)
+        if not np.isfinite(root).all():
+            raise Declined("the search for its mode overflowed")
         update_sites(coefficients, position[:width], root, sites)
     spread = block_diag(solve_triangular(root, np.eye(width)).T, scalar_spread)
     return _normalise(density, position, spread) if density.held else (position, spread)
