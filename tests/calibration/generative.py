@@ -126,3 +126,10 @@ DIRECT = {
     "random intercept, 8 clusters": Generative(units=40, interaction=False, clusters=8),
 }
 NUTS = {family: Generative(family, "nuts", units=60) for family in FAMILIES}
+GLM = {
+    f"{family}, {units} units": Generative(family, "auto", units)
+    for family in FAMILIES
+    if family not in ("gaussian", "lognormal")
+    # The larger size is enough for the polynomial to stand for the rows.
+    for units in ((60,) if "hurdle" in family else (60, 500))
+}

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from scipy import special
 
-from tests.calibration.generative import DIRECT, NUTS, Generative
+from tests.calibration.generative import DIRECT, GLM, NUTS, Generative
 from tests.calibration.ranks import simulate_ranks, uniformity
 from tests.monte_carlo import assert_rate
 
@@ -11,10 +11,16 @@ FALSE_ALARM = 0.001  # the chance that a correct sampler fails one model
 
 
 @pytest.mark.parametrize(
-    ("name", "replications"), [*((name, 40) for name in DIRECT), ("negative_binomial", 15)]
+    ("name", "replications"),
+    [
+        *((name, 40) for name in DIRECT),
+        ("negative_binomial", 15),
+        ("gamma, 60 units", 25),
+        ("bernoulli, 500 units", 25),
+    ],
 )
 def test_ranks_are_uniform(name, replications):
-    ranks, _ = simulate_ranks(name, (DIRECT | NUTS)[name], replications)
+    ranks, _ = simulate_ranks(name, (DIRECT | GLM | NUTS)[name], replications)
     assert uniformity(ranks).min() > FALSE_ALARM
 
 
