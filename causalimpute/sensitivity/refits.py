@@ -2,30 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Mapping
 from concurrent.futures import Executor, Future, as_completed
 from dataclasses import replace
 from typing import Any
 
 from causalimpute.exceptions import CausalImputeError
 from causalimpute.inference.approximation import refuse_improper
-from causalimpute.inference.sampling import MAX_DRAWN_VALUES, sample
+from causalimpute.inference.sampling import MAX_DRAWN_VALUES, portable, sample
 from causalimpute.outcome_model import OutcomeModel, require
 from causalimpute.posterior import Posterior, Run, Settings
-from causalimpute.spec import PriorsArgument, Regression, Spec
+from causalimpute.spec import PriorsArgument, Spec
 
 
 def own_priors(model: OutcomeModel, call: str) -> Posterior:
     """`model`, if the priors that we know of are all the priors that it has."""
     instead = "Refit it in PyMC with other priors, or power-scale it with arviz.psense_summary."
-    return require(Posterior, model, call, instead)
+    posterior = require(Posterior, model, call, instead)
+    if posterior.changed_model:
+        raise CausalImputeError(
+            f"{call} would answer for the model as ci.Model built it, and these draws come from "
+            f"one that you added to, as with a pm.Potential. {instead}"
+        )
+    return posterior
 
 
-def refit(regressions: Sequence[Regression], settings: Settings) -> Run:
-    """The work that an executor is sent. It holds no data frame and no formula."""
-    for regression in regressions:
+def refit(spec: Spec, settings: Settings) -> Run:
+    """The work that an executor is sent. Its spec holds rows only if the sampler needs them."""
+    for regression in spec.regressions:
         refuse_improper(regression)
-    return sample(regressions, settings, progressbar=False)
+    return sample(spec, settings, progressbar=False)
 
 
 def refits(
@@ -56,9 +62,9 @@ def refits(
             try:
                 spec = fitted.spec.with_priors(priors)
                 if executor is None:
-                    yield name, Posterior(spec, refit(spec.regressions, settings))
+                    yield name, Posterior(spec, refit(spec, settings))
                 else:
-                    pending[executor.submit(refit, spec.regressions, settings)] = name, spec
+                    pending[executor.submit(refit, portable(spec, settings), settings)] = name, spec
             except Exception as error:
                 yield name, error
         for future in as_completed(pending):
