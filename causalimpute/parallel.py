@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -16,6 +17,8 @@ import scipy.linalg  # noqa: F401  (its BLAS must be loaded before the controlle
 from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
+from causalimpute.exceptions import CausalImputeError
+
 _PATIENCE = 2.0  # seconds of work before a bar appears
 _controller = functools.cache(ThreadpoolController)
 _lock = threading.Lock()
@@ -23,17 +26,26 @@ _limits: list[Any] = []
 _confined = ContextVar("confined", default=False)
 
 
-@contextmanager
-def serial_blas() -> Iterator[None]:
+class serial_blas:
     """Hold BLAS to one thread: its threads fight ours, and change results in the last digit."""
+
     # The limit is global, so callers on several threads must undo theirs in stack order.
-    with _lock:
-        _limits.append(_controller().limit(limits=1, user_api="blas"))
-    try:
-        yield
-    finally:
+    def __enter__(self) -> None:
+        with _lock:
+            _limits.append(_controller().limit(limits=1, user_api="blas"))
+
+    def __exit__(self, *error: object) -> None:
         with _lock:
             _limits.pop().restore_original_limits()
+
+    def __call__[**P, R](self, function: Callable[P, R]) -> Callable[P, R]:
+        # With contextlib's decorator, a warning would point at contextlib and not at the user.
+        @functools.wraps(function)
+        def serial(*args: P.args, **kwargs: P.kwargs) -> R:
+            with self:
+                return function(*args, **kwargs)
+
+        return serial
 
 
 @contextmanager
@@ -48,12 +60,24 @@ def one_thread() -> Iterator[None]:
 
 
 def thread_count() -> int:
-    return int(os.environ.get("CAUSALIMPUTE_THREADS") or os.cpu_count() or 1)
+    setting = os.environ.get("CAUSALIMPUTE_THREADS", "").strip() or str(os.cpu_count() or 1)
+    if not setting.isdecimal() or not int(setting):
+        raise CausalImputeError(
+            f"CAUSALIMPUTE_THREADS is a whole number, 1 or more, not {setting!r}. "
+            "Unset it to use every core."
+        )
+    return int(setting)
+
+
+def interactive() -> bool:
+    """Whether stderr is a terminal or a notebook. In a log, every frame of a bar would stay."""
+    stream = sys.stderr
+    return stream is not None and (stream.isatty() or "ipykernel" in type(stream).__module__)
 
 
 def progress(total: int, label: str | None) -> tqdm:
     """A bar that stays hidden for short work, and always when `label` is None."""
-    hidden = {"disable": True} if label is None else {}  # unset, tqdm obeys TQDM_DISABLE
+    hidden = {} if label and interactive() else {"disable": True}  # unset, TQDM_DISABLE decides
     return tqdm(total=total, desc=label, delay=_PATIENCE, leave=False, **hidden)
 
 

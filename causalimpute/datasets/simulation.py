@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,6 +10,8 @@ import pandas as pd
 
 from causalimpute.arrays import Seed, as_seed
 from causalimpute.exceptions import CausalImputeError, check_count, check_number
+
+MAX_VALUES = 500_000_000
 
 
 def simulate(
@@ -29,7 +32,8 @@ def simulate(
     Parameters
     ----------
     n, n_treated
-        Number of units, and of treated ones (half by default).
+        Number of units, and of treated ones (half by default). The frame holds at most
+        500,000,000 values.
     effect
         Average effect in the population.
     sigma
@@ -59,6 +63,17 @@ def simulate(
     n = check_count("n", n, least=2)
     n_treated = check_count("n_treated", n // 2 if n_treated is None else n_treated)
     covariates = check_count("covariates", covariates, least=0)
+    if n * (covariates + 4) > MAX_VALUES:
+        raise CausalImputeError(
+            f"{n:,} rows by {covariates + 4:,} columns is past the limit of {MAX_VALUES:,} values. "
+            "Simulate parts with different seeds, and read them as one Dask frame."
+        )
+    numbers = {"effect": [effect], "intercept": [intercept], "sigma": sigma}
+    for name, values in (numbers | {"slope": slope, "interaction": interaction}).items():
+        if not all(
+            math.isfinite(check_number(name, v)) for v in np.ravel(np.array(values, object))
+        ):
+            raise CausalImputeError(f"{name} must be finite, not {values!r}.")
     if n_treated >= n:
         raise CausalImputeError(f"n_treated must be below n = {n}, to leave a control arm.")
     if not -1 <= check_number("rho", rho) <= 1:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import math
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,6 +26,7 @@ from causalimpute.design.names import find_column
 from causalimpute.exceptions import CausalImputeError, listing, unknown
 
 MAX_ARMS = 30
+_TREATMENT_NAME = re.compile("treat.*|trt.*|arm|assigned|variant", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,9 @@ def choose_treatment(
         raise CausalImputeError("The formula has no treatment. Write it first after the ~.")
     first = formula.variables[0]
     values = {name: _few_values(frame[name]) for name in formula.variables}
+    named = [name for name in formula.variables if _TREATMENT_NAME.fullmatch(name.strip())]
+    if named == [first] and values[first] and not _looks_continuous(len(values[first]), len(frame)):
+        return first
     candidates = [name for name, seen in values.items() if len(seen) == 2]
     if first in candidates:
         partners = {name: _partners(formula, name) for name in candidates}

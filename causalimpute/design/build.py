@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,6 @@ from causalimpute.design.containers import Design, Grouping, ScaleTerms
 from causalimpute.design.encoder import Encoder, Values
 from causalimpute.design.formula import Formula, parse_formula
 from causalimpute.design.frames import (
-    as_frame,
     clean_columns,
     describe_gaps,
     refuse_lost_arms,
@@ -27,13 +26,16 @@ from causalimpute.design.frames import (
 from causalimpute.design.identify import TOLERANCE, dependent_columns, rounding_noise, stacked
 from causalimpute.design.names import aligned
 from causalimpute.design.outcome import as_outcome, outcome_values, settle_event
+from causalimpute.design.post_treatment import refuse_post_treatment
 from causalimpute.design.rows import Rows, Units
 from causalimpute.design.screening import Screened, refuse_gaps, screen
+from causalimpute.design.table import Table
+from causalimpute.design.transforms import State
 from causalimpute.design.triangle import merge
 from causalimpute.exceptions import CausalImputeError, RedundantColumnWarning, listing, warn
 from causalimpute.parallel import serial_blas
 
-type States = dict[str, dict[str, Any]]  # what each factor's transforms have learnt
+type States = dict[str, State]  # by factor
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class Options:
     context: Mapping[str, Any] = field(default_factory=dict)
     caller: str = "Model"  # what the user called, so that errors offer only what it takes
     sigma: str | None = None  # the terms of the regression for the scale
+    randomized: bool = True  # False if, unknown to the formula, units were not assigned singly
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,7 @@ class Reader:
 
     encoder: Encoder
     outcome_levels: tuple[Any, ...]
-    outcome_state: dict[str, Any]
+    outcome_state: State
 
     def read(self, screened: Screened, values: Values | None = None) -> Rows:
         encoder, frame = self.encoder, screened.frame
@@ -68,43 +71,37 @@ class Reader:
         y[screened.observed] = known
         arm = encoder.arms.codes(frame[encoder.arms.treatment])
         basis = encoder.basis(frame, arm, values)
-        units = Units(basis, encoder.offset(frame), encoder.group_codes(frame))
+        groups = encoder.group_codes(frame, [name for name, _ in encoder.group_columns])
+        units = Units(basis, encoder.offset(frame), groups)
         return Rows(units, y, arm, screened.data)
-
-    def reduce(self, rows: Rows) -> Array:
-        return rows.factors(len(self.encoder.arms.labels))[0]
 
 
 @serial_blas()
 def build_design(text: str, data: Any, options: Options) -> Design:
-    data = as_frame(data)
+    table = Table.of(data)
+    columns, index = table.columns, table.frame.index
     formula = parse_formula(
         text,
-        list(data),
-        len(data),
+        columns,
+        len(index),
         options.context,
         options.exposure,
-        data.index.names,
+        index.names,
         sigma=options.sigma,
     )
-    for name in set(formula.columns) - set(data):  # the caller's own arrays
-        data[name] = aligned(name, options.context[name], data.index)
+    data = table.having(name for name in formula.columns if name in columns)
+    for name in set(formula.columns) - set(columns):  # the caller's own arrays
+        data[name] = aligned(name, options.context[name], index)
     frame = clean_columns(data, formula.columns)
     treatment = find_treatment(formula, frame, options)
-    screened = screen(formula, data, frame, treatment, options.missing)
+    screened = screen(formula, Table(data, table.native), frame, treatment, options.missing)
     refuse_gaps(screened.gaps, treatment, options.missing, formula, options.caller)
     reader, values = settle(formula, screened, treatment, options, defaultdict(dict))
-    rows = reader.read(screened, values)
+    rows = replace(reader.read(screened, values), native=table.native)
     origin = centre_basis(rows.units.basis)
-    return assemble(
-        reader,
-        reader.reduce(rows),
-        rows.counts(len(reader.encoder.arms.labels))[0],
-        origin,
-        screened,
-        options,
-        rows,
-    )
+    arms = len(reader.encoder.arms.labels)
+    factors, counts = rows.factors(arms)[0], rows.counts(arms)[0]
+    return assemble(reader, factors, counts, origin, screened, options, rows)
 
 
 def find_treatment(formula: Formula, frame: pd.DataFrame, options: Options) -> str:
@@ -162,14 +159,18 @@ def assemble(
     origin: Array,
     screened: Screened,
     options: Options,
-    rows: Rows | None,
+    rows: Rows,
 ) -> Design:
-    """Choose the model's columns from the factors of a basis centred at `origin`."""
+    """Choose the model's columns from the factors of a basis centred at `origin`.
+
+    `rows` are all the rows, or examples of them.
+    """
     encoder = reader.encoder
     formula, arms = encoder.formula, encoder.arms
     counts = counts.reshape(2, -1)
     refuse_typos(arms, counts.sum(axis=0))
-    fixed, *varying = encoder.columns
+    _refuse_tiny(encoder, factors)
+    fixed = encoder.columns
     written = fixed.maps(len(arms.labels), len(origin))
     if (written == written[0]).all():
         raise CausalImputeError(
@@ -177,6 +178,7 @@ def assemble(
         )
     maps, roles = centring.shift_origin(written, origin), centring.find_roles(written)
 
+    refuse_post_treatment(encoder, factors, counts, rows, options.randomized)
     single = any(
         single_precision(screened.data[name]) for f in formula.factors for name in f.columns
     )
@@ -203,12 +205,12 @@ def assemble(
         maps = centring.centre(maps, roles)
 
     groupings = []
-    for group, columns, levels in zip(formula.groups, varying, encoder.group_levels):
+    for name, columns in encoder.group_columns:
         written = columns.maps(len(arms.labels), len(origin))
         group_maps, kinds = centring.shift_origin(written, origin), centring.find_roles(written)
         if options.center and "intercept" in kinds:
             group_maps = centring.centre_slopes(group_maps, kinds)
-        groupings.append(Grouping(":".join(group.by), levels, columns.names, group_maps))
+        groupings.append(Grouping(name, encoder.group_levels[name], columns.names, group_maps))
         _check_grouping(groupings[-1], factors, int(counts.sum()))
 
     return Design(
@@ -234,6 +236,16 @@ def assemble(
         encoder=encoder,
         scale_terms=_scale_terms(encoder, factors, origin, tolerance),
     )
+
+
+def _refuse_tiny(encoder: Encoder, factors: Array) -> None:
+    names = [":".join(atom[0] for atom in product) for product in encoder.products]
+    for name, size in zip([*names, encoder.formula.outcome.text], np.abs(factors).max(axis=(0, 1))):
+        if 0 < size < 1e-100:
+            raise CausalImputeError(
+                f"{name} varies by less than 1e-100, so that its squares would round to zero. "
+                "Multiply it by a constant, or take its logarithm."
+            )
 
 
 def _scale_terms(

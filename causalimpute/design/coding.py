@@ -26,6 +26,7 @@ from causalimpute.design.labels import (
 )
 from causalimpute.design.names import quoted
 from causalimpute.design.term_count import MAX_COLUMNS
+from causalimpute.design.transforms import State
 from causalimpute.exceptions import CausalImputeError
 
 # Past this a square overflows. Such values are codes for "missing", as Stata's 8.99e307 is.
@@ -60,33 +61,47 @@ class Coding:
     """Values are codes (rows,) for a categorical factor, and floats (rows, columns) otherwise."""
 
     factor: Expression
-    state: dict[str, Any]
+    state: State
     levels: pd.Index | None = None
     contrasts: dict[bool, Array] = field(default_factory=dict)  # by whether the rank is reduced
     fields: tuple[Any, ...] = ()  # names of the columns of a spline or the like
     metadata: Any = None
 
     @classmethod
-    def fit(
-        cls, factor: Expression, frame: pd.DataFrame, state: dict[str, Any]
-    ) -> tuple[Coding, Array]:
+    def classify(
+        cls, factor: Expression, frame: pd.DataFrame, state: State
+    ) -> tuple[Coding, Array | pd.Series]:
+        """The factor's floats, or a series of its labels. Any part of the data is judged alike."""
         raw = _evaluate(factor, frame, state)
         coding = cls(factor, state, metadata=getattr(raw, "__formulaic_metadata__", None))
-        declared = coding.metadata is not None and coding.metadata.kind.value == "categorical"
         plain = getattr(raw, "__wrapped__", raw)
         if isinstance(plain, dict) or np.ndim(plain) == 2:
             coding.fields = tuple(_spread(raw))
             return coding, coding._numbers(raw, len(frame))
         column = coding._one_column(plain, len(frame))
-        if is_numeric(column) and not declared:
+        if is_numeric(column) and not coding.declared:
             return coding, coding._numbers(raw, len(frame))
-        if not declared and column.dtype.kind in "mMc":
+        coding._refuse_undefined(column)
+        return coding, column
+
+    @classmethod
+    def fit(cls, factor: Expression, frame: pd.DataFrame, state: State) -> tuple[Coding, Array]:
+        coding, column = cls.classify(factor, frame, state)
+        if not isinstance(column, pd.Series):
+            return coding, column
+        if not coding.declared and column.dtype.kind in "mMc":
             raise CausalImputeError(
                 f"{factor.text} is {column.dtype}, neither a number nor a label. Convert it to a "
                 f"number (of days, say), or write C({factor.text}) for one level a value."
             )
-        distinct = pd.Series(column.unique()).dropna()
-        if not declared:
+        for name in sorted(factor.arithmetic):
+            if coding.declared and is_numeric(frame[name]) and frame[name].abs().max() > 2**53:
+                raise CausalImputeError(
+                    f"{factor.text} computes with {name!r} as floats, which cannot tell such long "
+                    "numbers apart. Compute the labels beforehand, as a column."
+                )
+        distinct = pd.Series(column.unique())
+        if not coding.declared:
             for name in sorted(factor.arithmetic) if is_text(column) else ():
                 refuse_text_numbers(name, frame[name])  # "20" * 2 is "2020"
             refuse_text_numbers(factor.text, distinct, may_be_labels=factor.code is None)
@@ -98,7 +113,6 @@ class Coding:
             )
         codes, coding.levels = find_levels(column)
         check_labels(factor.text, coding.levels, factor.code is not None or not is_text(column))
-        coding._refuse_undefined(column)
         return coding, codes
 
     def __getstate__(self) -> bytes:
@@ -109,17 +123,22 @@ class Coding:
         self.__dict__.update(cloudpickle.loads(state))
 
     @property
+    def declared(self) -> bool:
+        """Whether the formula says that the values are labels, as C() does."""
+        return self.metadata is not None and self.metadata.kind.value == "categorical"
+
+    @property
     def width(self) -> int:
         return max(len(self.fields) if self.levels is None else len(self.levels) - 1, 1)
 
     def stand_in(self) -> Any:
-        """One row of this factor, enough for formulaic to name and code its columns."""
+        """This factor without rows, enough for formulaic to name and code its columns."""
         if self.levels is not None:
-            row = pd.Series(pd.Categorical.from_codes([0], self.levels))
+            row = pd.Series(pd.Categorical.from_codes([], self.levels))
             return C(row) if self.metadata is None else FactorValues(row, metadata=self.metadata)
         if not self.fields:
-            return np.zeros(1)
-        values = dict.fromkeys(self.fields, np.zeros(1))
+            return np.zeros(0)
+        values = dict.fromkeys(self.fields, np.zeros(0))
         return FactorValues(values, metadata=self.metadata) if self.metadata else values
 
     def adopt(self, contrasts: Any) -> None:
@@ -170,9 +189,9 @@ class Coding:
         return values
 
 
-def _evaluate(factor: Expression, frame: pd.DataFrame, state: dict[str, Any]) -> Any:
+def _evaluate(factor: Expression, frame: pd.DataFrame, state: State) -> Any:
     for name in sorted(factor.arithmetic - factor.filled):
-        # One infinity under center() would spoil every row, and hide its own.
+        # An expression such as `x > 0` would hide an infinity.
         if frame[name].dtype.kind == "f":
             refuse_infinite(name, frame[name].to_numpy())
     return factor.evaluate(frame, state)

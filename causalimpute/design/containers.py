@@ -67,6 +67,8 @@ class Design:
     encoder: Encoder | None = field(repr=False)  # None after loading without the formula
     partitions: Partitions | None = field(default=None, repr=False)
     scale_terms: ScaleTerms | None = None
+    # Results that follow from the design alone. Refits share them, as `replace` keeps the dict.
+    cache: dict[Any, Any] = field(default_factory=dict, repr=False, compare=False)
 
     @property
     def source(self) -> Source | None:

@@ -9,9 +9,8 @@ from __future__ import annotations
 
 import itertools
 import math
-import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -35,6 +34,7 @@ from causalimpute.design.labels import (
     without_categories,
 )
 from causalimpute.design.term_count import MAX_COLUMNS
+from causalimpute.design.transforms import State
 from causalimpute.exceptions import CausalImputeError, listing
 
 MAX_BASIS_VALUES = 1_000_000_000
@@ -57,6 +57,12 @@ class Columns:
             maps[arm, source, column] = multiplier
         return maps
 
+    def one_by_one(self) -> list[Columns]:
+        return [
+            Columns((name,), (term,), tuple((k, b, 0, m) for k, b, c, m in self.entries if c == j))
+            for j, (name, term) in enumerate(zip(self.names, self.terms))
+        ]
+
 
 @dataclass
 class Encoder:
@@ -64,29 +70,32 @@ class Encoder:
     arms: Arms
     codings: dict[str, Coding] = field(default_factory=dict)
     products: dict[tuple[Atom, ...], int] = field(default_factory=lambda: {(): 0})
-    columns: list[Columns] = field(default_factory=list)  # the fixed terms, then each group's
+    columns: Columns = field(init=False)
     scale_columns: Columns | None = None
-    group_levels: list[pd.Index] = field(default_factory=list)
+    group_columns: list[tuple[str, Columns]] = field(default_factory=list)  # with the grouping
+    group_levels: dict[str, pd.Index] = field(default_factory=dict)
 
-    def fit(self, frame: pd.DataFrame, arm: Array, states: dict[str, dict[str, Any]]) -> Values:
+    def fit(self, frame: pd.DataFrame, arm: Array, states: dict[str, State]) -> Values:
         """Learn levels and transforms from `frame`, and return its factors' values."""
         values: Values = {}
         observed = self.arms.assign(frame, arm)
         for factor in self.formula.factors:
             coding, values[factor.text, None] = Coding.fit(factor, observed, states[factor.text])
             self.codings[factor.text] = coding
-        for terms in (self.formula.terms, *(group.terms for group in self.formula.groups)):
-            self._refuse_width(terms)
-            self.columns.append(self._lay_out(terms, frame.iloc[:1]))
-        if self.formula.scale:
-            self._refuse_width(self.formula.scale)
-            self.scale_columns = self._lay_out(self.formula.scale, frame.iloc[:1])
+        row = frame.iloc[:1]
+        self.columns = self._lay_out(self.formula.terms, row)
         for group in self.formula.groups:
-            self.group_levels.append(find_levels(_group_labels(frame, group.by))[1])
+            columns = self._lay_out(group.terms, row)
+            for correlated in columns.one_by_one() if group.independent else [columns]:
+                if (group.name, correlated) not in self.group_columns:
+                    self.group_columns.append((group.name, correlated))
+            self.group_levels[group.name] = find_levels(_group_labels(frame, group.by))[1]
             for name in group.by:
                 check_labels(
                     name, pd.Index(frame[name].unique().tolist()), not is_text(frame[name])
                 )
+        if self.formula.scale:
+            self.scale_columns = self._lay_out(self.formula.scale, row)
         return values
 
     def basis(
@@ -112,14 +121,14 @@ class Encoder:
                 refuse_infinite(":".join(atom[0] for atom in product), column)
         return basis
 
-    def group_codes(self, frame: pd.DataFrame) -> tuple[Array | None, ...]:
-        """Each unit's group in every multilevel term; None where `frame` does not say."""
-        return tuple(
-            codes_among(":".join(group.by), _group_labels(frame, group.by), levels)
-            if set(group.by) <= set(frame.columns)
-            else None
-            for group, levels in zip(self.formula.groups, self.group_levels)
-        )
+    def group_codes(self, frame: pd.DataFrame, names: Iterable[str]) -> tuple[Array | None, ...]:
+        """Each unit's group in the named groupings; None where `frame` does not say."""
+        known = {g.name: g.by for g in self.formula.groups if set(g.by) <= set(frame.columns)}
+        codes = {
+            name: codes_among(name, _group_labels(frame, by), self.group_levels[name])
+            for name, by in known.items()
+        }
+        return tuple(map(codes.get, names))
 
     def offset(self, frame: pd.DataFrame) -> Array | None:
         if (name := self.formula.exposure) is None:
@@ -179,20 +188,18 @@ class Encoder:
             )
 
     def _lay_out(self, terms: Sequence[Term], row: pd.DataFrame) -> Columns:
-        """Let formulaic name the columns and choose full-rank codings, on one stand-in row."""
+        """Let formulaic name the columns and choose full-rank codings, on no rows at all."""
+        self._refuse_width(terms)
         one = FormulaicTerm([Factor("1", eval_method="literal")])
         formula = formulaic.formula.SimpleFormula(
             FormulaicTerm(Factor(f.text, eval_method="lookup") for f in term) if term else one
             for term in terms
         )
         stand_ins = {name: coding.stand_in() for name, coding in self.codings.items()}
-        blank = pd.DataFrame(index=range(1))
         try:
-            # What it would warn of, levels= that omit a level, `adopt` refuses.
-            with warnings.catch_warnings(action="ignore"):
-                spec = formula.get_model_matrix(
-                    blank, stand_ins, na_action="ignore", output="numpy"
-                )
+            spec = formula.get_model_matrix(
+                pd.DataFrame(), stand_ins, na_action="ignore", output="numpy"
+            )
         except Exception as error:
             coded = [
                 name for name, c in self.codings.items() if c.metadata and c.levels is not None

@@ -13,12 +13,11 @@ from typing import Any
 import cloudpickle
 import numpy as np
 import pandas as pd
-from formulaic.transforms import TRANSFORMS
-from formulaic.utils.stateful_transforms import stateful_eval
 
 from causalimpute.design.labels import has_numbers, is_numeric, is_text, not_numbers
 from causalimpute.design.names import find_column, unknown_column
 from causalimpute.design.operators import CONVERSIONS, ConvertOperands, local_names
+from causalimpute.design.transforms import BUILT_IN, State, is_stateful, namespace
 from causalimpute.exceptions import CausalImputeError, unknown
 
 # An expression fills its own gaps only if it says so: `age > 30` also hides a gap, as False.
@@ -26,7 +25,6 @@ _GAP_AWARE = frozenset(
     {"isna", "isnull", "notna", "notnull", "isnan", "isfinite", "nan_to_num", "fillna"}
     | {"ffill", "bfill", "interpolate", "combine_first"}
 )
-_BUILT_IN = {**TRANSFORMS, "pd": pd}
 _FROM_R = {
     "factor": "write C(...)",
     "offset": "pass exposure=, a column's name",
@@ -92,11 +90,11 @@ class Expression:
         code = ast.unparse(ConvertOperands(text).visit(tree))
         return cls(text, tuple(names.columns), code, arithmetic, filled, names.context)
 
-    def evaluate(self, frame: pd.DataFrame, state: dict[str, Any]) -> Any:
+    def evaluate(self, frame: pd.DataFrame, state: State) -> Any:
         """The values on `frame`. Transforms learn into an empty `state` and obey a filled one."""
         if self.code is None:
             return frame[self.columns[0]]
-        names = {**_BUILT_IN, **self.context, **CONVERSIONS}
+        names = namespace(self.context | CONVERSIONS, state)
         for i, name in enumerate(self.columns):
             column = frame[name]
             # Integers overflow without a word, in any width.
@@ -104,7 +102,7 @@ class Expression:
             names[f"_column{i}"] = column.astype(float) if widen else column
         try:
             with np.errstate(all="ignore"):
-                return stateful_eval(self.code, names, None, state, None)
+                return eval(self.code, names)
         except Exception as error:
             way_out = "Correct the term, or compute it beforehand as a column."
             for name in sorted(self.arithmetic):
@@ -146,7 +144,7 @@ class _Resolver(ast.NodeTransformer):
             case ast.Call(ast.Name(name)) if name not in self.local:
                 if callable(self.scope.context.get(name)):
                     self.context[name] = self.scope.context[name]
-                elif name not in _BUILT_IN and not hasattr(builtins, name):
+                elif name not in BUILT_IN and not hasattr(builtins, name):
                     raise _unknown_function(name, self.scope)
                 node.args = [self.visit(arg) for arg in node.args]
                 node.keywords = [self.visit(keyword) for keyword in node.keywords]
@@ -158,8 +156,11 @@ class _Resolver(ast.NodeTransformer):
             return self._use(dotted)
         if isinstance(node.value, ast.Name):
             name = node.value.id
-            owner = self.scope.context.get(name, _BUILT_IN.get(name))
+            owner = self.scope.context.get(name, BUILT_IN.get(name))
             if isinstance(owner, types.ModuleType | type) and hasattr(owner, node.attr):
+                if is_stateful(member := getattr(owner, node.attr)):
+                    self.context[f"_value_{name}_{node.attr}"] = member
+                    return ast.Name(f"_value_{name}_{node.attr}")
                 self.context[name] = owner
                 return node
         return self.generic_visit(node)
@@ -178,7 +179,7 @@ class _Resolver(ast.NodeTransformer):
             mutable = isinstance(value, list | dict | set | np.ndarray | pd.Series)
             self.context[f"_value_{node.id}"] = copy.copy(value) if mutable else value
             return ast.Name(f"_value_{node.id}")
-        if node.id in _BUILT_IN or isinstance(getattr(builtins, node.id, None), type):
+        if node.id in BUILT_IN or isinstance(getattr(builtins, node.id, None), type):
             return node
         raise self.scope.unknown(node.id)
 
@@ -188,7 +189,7 @@ def _unknown_function(name: str, scope: Scope) -> CausalImputeError:
         way_out = _FROM_R.get(name, f"write np.{name}(...)")
         return CausalImputeError(f"Unknown function {name!r}. In its place, {way_out}.")
     own = [key for key, value in scope.context.items() if isinstance(value, types.FunctionType)]
-    return unknown("function", name, [*(key for key in TRANSFORMS if key != "np"), *own])
+    return unknown("function", name, [*(key for key in BUILT_IN if key not in ("np", "pd")), *own])
 
 
 def _positions(nodes: Iterable[ast.AST]) -> set[int]:

@@ -12,10 +12,11 @@ from typing import Any
 import formulaic
 from formulaic.errors import FormulaicError
 from formulaic.parser.algos.tokenize import tokenize
+from formulaic.parser.types import ASTNode, Token
 
 from causalimpute.design.expression import Expression, Scope
 from causalimpute.design.names import quoted
-from causalimpute.design.term_count import refuse_many_terms
+from causalimpute.design.term_count import multiplied, refuse_many_terms, syntax_nodes
 from causalimpute.exceptions import CausalImputeError
 
 type Term = tuple[Expression, ...]  # a product of factors; () is the intercept
@@ -30,6 +31,11 @@ class GroupTerm:
 
     terms: tuple[Term, ...]
     by: tuple[str, ...]
+    independent: bool  # written with ||, so that no two of its columns are correlated
+
+    @property
+    def name(self) -> str:
+        return ":".join(self.by)
 
 
 @dataclass(frozen=True)
@@ -204,22 +210,16 @@ class _Parser:
                 if any(factor.code for factor in by):
                     raise CausalImputeError("After the | come column names, as (1 | school).")
                 names = tuple(factor.columns[0] for factor in by)
-                split = [(term,) for term in inner] if independent else [inner]
-                groups[:0] = [GroupTerm(terms, names) for terms in split]
+                groups.insert(0, GroupTerm(inner, names, independent))
             source = f"{source[:start]} {_GROUP} {source[end + 1 :]}"
         return source, tuple(dict.fromkeys(groups))
 
     def _terms(self, source: str, available: Sequence[str] = ()) -> list[Term]:
         """The terms in the order written."""
         tokens = list(tokenize(source))
-        for base, operator in zip(tokens, tokens[1:]):  # noqa: RUF007
-            if base.kind.value in ("name", "python") and operator.token in ("^", "**"):
-                name = self._restore(base.token)
-                raise CausalImputeError(
-                    f"In a formula, {name}{operator.token}2 is just {name}. "
-                    f"For a power, write I({name}**2)."
-                )
-        refuse_many_terms(source, len(available))
+        nodes = syntax_nodes(source)
+        refuse_many_terms(nodes, len(available))
+        self._refuse_powers(nodes)
         context = {"__formulaic_variables_available__": [self._alias(n) for n in available]}
         parsed = formulaic.Formula(f"_ ~ {source}", _ordering="none", _context=context).rhs
         if not self.scope.partial:
@@ -235,6 +235,21 @@ class _Parser:
             else:
                 terms.append(tuple(dict.fromkeys(self._factor(f) for f in factors)))
         return list(dict.fromkeys(terms))
+
+    def _refuse_powers(self, nodes: Sequence[Any]) -> None:
+        """A formula's operators cross terms, and a term crossed with itself is unchanged."""
+        for node in (node for node in nodes if isinstance(node, ASTNode)):
+            symbol = node.operator.symbol
+            if symbol in ("^", "**"):
+                twice = [node.args[0]] * 2
+            else:
+                twice = multiplied(node, symbol) if symbol in ("*", ":") else []
+            names = [t.token for t in twice if isinstance(t, Token) and t.kind.value != "value"]
+            for name in (self._restore(n) for n, count in Counter(names).items() if count > 1):
+                written = f"{name}{symbol}2" if symbol in ("^", "**") else f"{name} {symbol} {name}"
+                raise CausalImputeError(
+                    f"In a formula, {written} is just {name}. For a power, write I({name}**2)."
+                )
 
     def _refuse_idle_minus(self, tokens: Sequence[Any], kept: set[str]) -> None:
         """A minus removes a term. With none to remove, it is a slip that changes the model."""

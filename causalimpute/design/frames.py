@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import numbers
-import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
-import narwhals as nw
 import numpy as np
 import pandas as pd
 
@@ -17,6 +15,7 @@ from causalimpute.arrays import Array
 from causalimpute.design.expression import Expression
 from causalimpute.design.labels import is_text
 from causalimpute.design.names import find_column, unknown_column
+from causalimpute.design.table import Table, from_arrow
 from causalimpute.exceptions import CausalImputeError
 
 _KINDS = {"integer": "i", "boolean": "b"} | dict.fromkeys(
@@ -26,47 +25,10 @@ _KINDS = {"integer": "i", "boolean": "b"} | dict.fromkeys(
 type Gaps = Counter[tuple[str, str]]  # (column, arm) -> rows in which the column is missing
 
 
-def is_dask(data: Any) -> bool:
-    """Without importing Dask: whoever has one of its frames has done that."""
-    return isinstance(data, getattr(sys.modules.get("dask.dataframe"), "DataFrame", ()))
-
-
 def as_frame(data: Any) -> pd.DataFrame:
-    """A pandas frame of our own with text for column names. It shares memory until written to."""
-    if is_dask(data):
-        raise CausalImputeError(
-            "This needs the rows in memory, and only Model takes a Dask frame. Pass "
-            "data.compute(), or a sample: data.sample(frac=...).compute()."
-        )
-    if isinstance(data, Mapping):
-        one_row = all(np.isscalar(value) for value in data.values())
-        try:
-            data = pd.DataFrame([data] if one_row else dict(data))
-        except ValueError as error:
-            raise CausalImputeError(
-                f"data must map each name to one value for each row: {error}."
-            ) from None
-    elif not isinstance(data, pd.DataFrame):
-        other = nw.from_native(data, pass_through=True)
-        if not isinstance(other, nw.DataFrame):
-            way_out = "data.collect()" if isinstance(other, nw.LazyFrame) else "a pd.DataFrame"
-            raise CausalImputeError(
-                f"data must be a pandas, polars or Arrow frame, not a {type(data).__name__}. "
-                f"Pass {way_out}."
-            )
-        data = pd.DataFrame(
-            {column.name: _from_narwhals(column) for column in other.iter_columns()}
-        )
-    return data.set_axis([str(name) for name in data.columns], axis=1)
-
-
-def _from_narwhals(column: nw.Series[Any]) -> Any:
-    # Not to_pandas(), which needs pyarrow.
-    if column.dtype.is_nested():
-        return pd.Series(column.to_list(), dtype=object)
-    if isinstance(column.dtype, nw.Enum):
-        return pd.Categorical(column.to_numpy(), column.dtype.categories, ordered=True)
-    return column.to_numpy()
+    """Every column of any frame, in a pandas frame of our own with text for names."""
+    table = Table.of(data)
+    return table.having(table.columns)
 
 
 def clean_columns(data: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
@@ -84,9 +46,9 @@ def clean_columns(data: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
 def clean_column(name: str, column: pd.Series) -> pd.Series:
     if isinstance(column.dtype, pd.SparseDtype):
         column = column.sparse.to_dense()
+    if isinstance(column.dtype, pd.ArrowDtype):
+        column = from_arrow(name, column.array.__arrow_array__()).set_axis(column.index)
     kind = column.dtype.kind
-    if isinstance(column.dtype, pd.ArrowDtype) and kind in "OU":
-        column = column.astype(object)
     if is_text(column) or isinstance(column.dtype, pd.CategoricalDtype):
         column = _without_blanks(name, column)
     if column.dtype == object:
@@ -95,17 +57,40 @@ def clean_column(name: str, column: pd.Series) -> pd.Series:
         if kind == "f" or column.hasnans:
             if column.dtype == np.float64:
                 return column
-            return pd.Series(column.to_numpy(float, na_value=np.nan), column.index)
-        too_wide = kind != "b" and column.dtype != np.int64 and column.max() >= 2**63
-        return column if too_wide else column.astype(bool if kind == "b" else np.int64)
+            values = column.to_numpy(float, na_value=np.nan)
+            if (precision := _precision(column)) in (np.float16, np.float32):
+                values = _as_written(values, precision)
+            return pd.Series(values, column.index)
+        fits = kind == "b" or column.dtype == np.int64
+        too_wide = not fits and (column.max() >= 2**63 or column.min() < -(2**63))
+        return (
+            column.infer_objects() if too_wide else column.astype(bool if kind == "b" else np.int64)
+        )
     return column.astype("str") if isinstance(column.dtype, pd.StringDtype) else column
+
+
+def _precision(column: pd.Series) -> Any:
+    dtype = getattr(column.dtype, "subtype", column.dtype)
+    return getattr(dtype, "numpy_dtype", dtype)
+
+
+def _as_written(values: Array, precision: Any) -> Array:
+    """The short decimals that round to these values: 1.2, where a cast gives 1.2000000477.
+
+    So sums, distances and comparisons tie exactly where they would in double precision.
+    """
+    # For each binary exponent, the finest decimal grid whose points the precision tells apart.
+    bits = np.finfo(precision).nmant + 1 - np.arange(-150, 150)
+    grid = (10.0 ** np.floor(bits * np.log10(2)).clip(0))[np.frexp(values)[1] + 150]
+    decimals = np.rint(values * grid) / grid
+    return np.where(decimals.astype(precision) == values, decimals, values)
 
 
 def _without_blanks(name: str, column: pd.Series) -> pd.Series:
     """A spreadsheet's empty cell is a missing value, not a label."""
     try:
         values = column.unique()
-    except TypeError:
+    except (TypeError, ValueError):
         raise CausalImputeError(
             f"{name!r} holds lists or other containers. Give each row one number or label."
         ) from None
@@ -123,8 +108,9 @@ def _kind_of_objects(column: pd.Series) -> str:
 
 def single_precision(column: pd.Series) -> bool:
     """Whether the values were rounded to float32, so that a copy in other units is not exact."""
-    dtype = getattr(column.dtype, "numpy_dtype", column.dtype)
-    return dtype == np.float32 and bool((column.iloc[:1000].dropna().astype(float) % 1).any())
+    if _precision(column) != np.float32:
+        return False
+    return bool((column.iloc[:1000].dropna().astype(float) % 1).any())
 
 
 def missing_rows(
@@ -147,12 +133,14 @@ def missing_rows(
     return {name: rows for name, rows in gaps.items() if rows.any()}
 
 
-def empty_rows(data: pd.DataFrame, frame: pd.DataFrame) -> Array:
+def empty_rows(table: Table, frame: pd.DataFrame) -> Array:
     """The rows that hold nothing in any column, as a spreadsheet's trailing lines do."""
     empty = np.zeros(len(frame), bool)
-    if all(frame[name].hasnans for name in frame):
-        suspects = np.flatnonzero(frame.isna().all(axis=1))
-        cells = data.iloc[suspects].astype(object)
+    if (
+        all(frame[name].hasnans for name in frame)
+        and (suspects := frame.isna().all(axis=1).to_numpy()).any()
+    ):
+        cells = Table(table.frame.iloc[suspects], table.native).having(table.columns).astype(object)
         blank = cells.isna() | cells.map(lambda v: isinstance(v, str) and not v.strip())
         empty[suspects] = blank.all(axis=1)
     return empty

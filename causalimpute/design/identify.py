@@ -10,6 +10,7 @@ from scipy.linalg import solve_triangular
 
 from causalimpute.arrays import Array
 from causalimpute.design.containers import Design
+from causalimpute.design.encoder import Encoder
 from causalimpute.design.triangle import sizes, triangle
 from causalimpute.exceptions import CausalImputeError, listing
 
@@ -56,10 +57,10 @@ def check_identified(design: Design, factors: Array, used: Array | None, among: 
     unidentified = dependent_columns(observed, noise)
     if not unidentified:
         return
-    if design.partitions is not None:
+    if design.in_memory is None:
         used = ~np.isnan(design.examples.y)
-    if used is not None:
-        _refuse_empty_cells(design, used, among)
+    if used is not None and design.encoder is not None:
+        _refuse_empty_cells(design, design.encoder, int(sizes(factors).sum()), used, among)
     at = unidentified[0]
     factor = triangle(observed[:, : at + 1])
     weights = solve_triangular(factor[:at, :at], factor[:at, at]) if at else np.empty(0)
@@ -74,12 +75,12 @@ def check_identified(design: Design, factors: Array, used: Array | None, among: 
     )
 
 
-def _refuse_empty_cells(design: Design, used: Array, among: str) -> None:
+def _refuse_empty_cells(
+    design: Design, encoder: Encoder, size: int, used: Array, among: str
+) -> None:
     """Name the commonest cause: a level, interacted with the treatment, that an arm lacks."""
-    assert design.encoder is not None
-    encoder, rows = design.encoder, design.examples
+    rows = design.examples
     frame = encoder.arms.assign(pd.DataFrame({n: rows.column(n) for n in design.columns}), rows.arm)
-    size = used.sum() if design.partitions is None else design.counts[0].sum()
     for name, coding in encoder.codings.items():
         if coding.levels is not None and len(coding.levels) > max(0.75 * size, 4):
             raise CausalImputeError(

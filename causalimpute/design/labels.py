@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,8 @@ from causalimpute.arrays import Array
 from causalimpute.design.names import quoted, visible
 from causalimpute.exceptions import CausalImputeError, listing
 
-_CURRENCY = r"(?:[$€£¥₹]|R\$|US\$|USD|EUR|GBP|CHF)"
-_NUMBER = (
-    rf"(?:[\s(<>~+\-−]|{_CURRENCY})*[.,]?\d[\d.,\s'’]*(?:[eE][+-]?\d+)?(?:[\s%)]|{_CURRENCY})*"
-)
+# Digits between symbols, as in "$1,200" or "12%". A range such as "18-24" is a label.
+_NUMBER = r"[\s(<>~+\-−$€£¥₹.,]*\d[\d.,\s'’]*(?:[eE][+-]?\d+)?[\s%)$€£¥₹]*"
 _NUMBER_AND_UNIT = _NUMBER + r"[^\W\d]{1,8}\.?\s*"
 _DATE = r"\s*\d{1,4}([-/.])\d{1,2}\1\d{1,4}(?:[ T].*)?"
 _SPELLINGS_OF_MISSING = frozenset(
@@ -94,13 +93,16 @@ def refuse_text_numbers(name: str, column: pd.Series, may_be_labels: bool = Fals
         return
     seen = column.dropna().unique()[:2000]
     values = [str(value) for value in seen]
+    as_labels = f" If the values are labels, write C({quoted(name)})." if may_be_labels else ""
     if not is_text(column):
         # Categories are labels by the user's choice, unless a reader made them from bad numbers.
         texts = [value for value in seen if isinstance(value, str)]
         gaps = any(fold(value) in _SPELLINGS_OF_MISSING for value in texts)
+        # Stata's reader leaves a quantity's few labelled codes as text among its numbers.
+        if texts and sum(isinstance(value, Real) for value in seen) > _FEW:
+            raise not_numbers(name, column, as_labels)
         if not gaps and (len(texts) <= _FEW or all(value.isdigit() for value in texts)):
             return
-    as_labels = f" If the values are labels, write C({quoted(name)})." if may_be_labels else ""
     if len(values) > _FEW and 2 * sum(bool(re.fullmatch(_DATE, v)) for v in values) > len(values):
         raise CausalImputeError(
             f"{name!r} holds dates, such as {listing(values, 2)}. Convert it to a number, as "

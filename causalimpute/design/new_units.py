@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from causalimpute.arrays import Array
-from causalimpute.design.coding import Coding
 from causalimpute.design.containers import Design
 from causalimpute.design.encoder import Encoder
-from causalimpute.design.frames import as_frame, clean_columns, missing_rows
+from causalimpute.design.expression import Expression
+from causalimpute.design.frames import clean_columns, missing_rows
 from causalimpute.design.rows import Units
+from causalimpute.design.table import Table
 from causalimpute.exceptions import CausalImputeError, listing
 
 _PROBE_ROWS = 200
@@ -31,16 +33,16 @@ def encode_new(design: Design, data: Any) -> tuple[Units, pd.Index]:
             "This evaluates the formula, and a formula can run any Python. If you trust the file, "
             "load it with ci.load(path, trust_formula=True)."
         )
-    data, formula = as_frame(data), encoder.formula
-    if not len(data):
+    table, formula = Table.of(data), encoder.formula
+    if not len(table.frame):
         raise CausalImputeError("The data have no rows.")
     covariates = [n for f in formula.factors for n in f.columns if n != design.treatment]
-    plain = [n for n in formula.labels_and_exposure if n in data or n == formula.exposure]
+    plain = [n for n in formula.labels_and_exposure if n in table.columns or n == formula.exposure]
     needed = dict.fromkeys(covariates + plain)
     try:
-        frame = encoder.arms.assign(clean_columns(data, needed), 0)
+        frame = encoder.arms.assign(clean_columns(table.having(needed), needed), 0)
     except CausalImputeError as error:
-        if set(needed) <= set(data):
+        if set(needed) <= set(table.columns):
             raise
         raise CausalImputeError(
             f"New data need the columns {listing(needed, 40)}. {error}"
@@ -49,9 +51,10 @@ def encode_new(design: Design, data: Any) -> tuple[Units, pd.Index]:
         counts = ", ".join(f"{name}: {rows.sum():,}" for name, rows in gaps.items())
         raise CausalImputeError(f"Missing values in {counts}. Fill them in or remove those rows.")
     basis = encoder.basis(frame) - design.origin
-    if design.in_memory is not None or design.partitions is not None:
+    if design.source is not None:
         _refuse_drift(design, encoder, frame)
-    return Units(basis, encoder.offset(frame), encoder.group_codes(frame)), data.index
+    groups = encoder.group_codes(frame, [grouping.name for grouping in design.groupings])
+    return Units(basis, encoder.offset(frame), groups), table.frame.index
 
 
 def _refuse_drift(design: Design, encoder: Encoder, frame: pd.DataFrame) -> None:
@@ -63,7 +66,7 @@ def _refuse_drift(design: Design, encoder: Encoder, frame: pd.DataFrame) -> None
     chosen = np.linspace(0, len(rows.y) - 1, min(_PROBE_ROWS, len(rows.y))).astype(int)
     probe = encoder.arms.assign(clean_columns(rows.data.iloc[chosen], design.columns), 0)
     for coding in computed:
-        refuse_pooling(coding, probe, frame)
+        refuse_pooling(coding.factor, coding.evaluate, probe, frame)
     if not same_basis(encoder.basis(probe), rows.units.basis[chosen], design.origin):
         raise CausalImputeError(
             "The formula no longer gives the columns that were fitted: a function in it has "
@@ -79,17 +82,19 @@ def same_basis(basis: Array, centred: Array, origin: Array) -> bool:
     return bool((np.abs(basis - origin - centred) <= tolerance).all())
 
 
-def refuse_pooling(coding: Coding, first: pd.DataFrame, second: pd.DataFrame) -> None:
+def refuse_pooling(
+    factor: Expression,
+    evaluate: Callable[[pd.DataFrame], Array],
+    first: pd.DataFrame,
+    second: pd.DataFrame,
+) -> None:
     """Refuse a factor whose value for a row depends on the other rows, as `x - x.mean()` does."""
-    columns = list(coding.factor.columns)
-    together = coding.evaluate(pd.concat([first[columns], second[columns]], ignore_index=True))
-    apart = np.concatenate([coding.evaluate(first), coding.evaluate(second)])
+    columns = list(factor.columns)
+    together = evaluate(pd.concat([first[columns], second[columns]], ignore_index=True))
+    apart = np.concatenate([evaluate(first), evaluate(second)])
     if not np.allclose(together, apart, rtol=1e-10, atol=1e-13 * np.abs(apart).max()):
-        raise pooling_error(coding.factor.text)
-
-
-def pooling_error(name: str) -> CausalImputeError:
-    return CausalImputeError(
-        f"{name} depends on other rows than a unit's own, so it changes with the rows at hand. "
-        "Use center() or scale(), which remember the fitted data, or compute the column beforehand."
-    )
+        raise CausalImputeError(
+            f"{factor.text} depends on other rows than a unit's own, so it changes with the rows "
+            "at hand. Use center() or scale(), which remember the fitted data, or compute the "
+            "column beforehand."
+        )

@@ -32,17 +32,13 @@ CONVERSIONS = {"_number": _number, "_truth": _truth, "_plain": without_categorie
 
 
 def local_names(tree: ast.AST) -> set[str]:
-    """The variables of lambdas and comprehensions. One that only passes a name on is not one."""
-    nodes = list(ast.walk(tree))
-    passed = [n for a in nodes if isinstance(a, ast.arguments) for n in a.kwonlyargs]
-    stored = (
-        n
-        for n in nodes
-        if isinstance(n, ast.Name) and isinstance(getattr(n, "ctx", None), ast.Store)
-    )
-    return {n.arg for n in nodes if isinstance(n, ast.arg) and n not in passed} | {
-        n.id for n in stored
-    }
+    """The variables of lambdas and comprehensions."""
+    names = set()
+    for node in ast.walk(tree):
+        match node:
+            case ast.arg(name) | ast.Name(name, ast.Store()):
+                names.add(name)
+    return names
 
 
 class ConvertOperands(ast.NodeTransformer):
@@ -70,15 +66,6 @@ class ConvertOperands(ast.NodeTransformer):
         if node.attr != "fillna":
             return self.generic_visit(node)
         node.value = self._wrap("_plain", node.value)
-        return node
-
-    def visit_Lambda(self, node: ast.Lambda) -> ast.AST:
-        """Bind what the body uses as defaults: inside `eval`, a lambda sees no outer name."""
-        self.generic_visit(node)
-        used = {n.id for n in ast.walk(node.body) if isinstance(n, ast.Name)}
-        for name in sorted(used - local_names(node)):
-            node.args.kwonlyargs.append(ast.arg(name))
-            node.args.kw_defaults.append(ast.Name(name))
         return node
 
     def _wrap(self, name: str, operand: ast.expr) -> ast.expr:

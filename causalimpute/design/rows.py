@@ -12,6 +12,7 @@ from causalimpute.arrays import Array
 from causalimpute.design.frames import clean_column, clean_columns
 from causalimpute.design.labels import check_labels, find_levels
 from causalimpute.design.names import aligned, find_column
+from causalimpute.design.table import Table
 from causalimpute.design.triangle import reduce_strata
 from causalimpute.exceptions import CausalImputeError, listing
 
@@ -58,8 +59,13 @@ class Rows:
     units: Units
     y: Array  # NaN where the outcome is missing
     arm: Array
-    data: pd.DataFrame  # the user's columns and index, for these rows
+    data: pd.DataFrame  # the user's index and columns for these rows: at least those of the formula
     from_file: bool = False  # if so, `data` has only the columns that were saved
+    native: Any = None  # the polars or Arrow frame that holds the other columns
+
+    @property
+    def table(self) -> Table:
+        return Table(self.data, self.native)
 
     def stratum(self, arms: int) -> Array:
         """A unit's arm, plus the number of arms if its outcome is missing."""
@@ -87,7 +93,7 @@ class Rows:
                 f"The saved result has no column {name!r}, only {listing(self.data.columns, 40)}. "
                 f"Pass the labels themselves, as by=data[{name!r}], or save with keep=[{name!r}]."
             )
-        return clean_columns(self.data, [name])[name]
+        return clean_columns(self.table.having([name]), [name])[name]
 
     def subgroups(self, by: Any) -> tuple[Array, pd.Index]:
         """Codes and labels from a column name, or from one label for each unit."""

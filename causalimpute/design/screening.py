@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,7 @@ from causalimpute.design.frames import (
     missing_rows,
 )
 from causalimpute.design.names import quoted
+from causalimpute.design.table import Table
 from causalimpute.exceptions import CausalImputeError
 
 
@@ -31,12 +32,17 @@ class Screened:
     gaps: Gaps
     dropped: int
 
+    def take(self, rows: Array | slice) -> Screened:
+        frame = self.frame.iloc[rows].reset_index(drop=True)
+        return replace(self, data=self.data.iloc[rows], frame=frame, observed=self.observed[rows])
+
 
 def screen(
-    formula: Formula, data: pd.DataFrame, frame: pd.DataFrame, treatment: str, missing: str
+    formula: Formula, table: Table, frame: pd.DataFrame, treatment: str, missing: str
 ) -> Screened:
     """Set aside rows with missing values, before any transform can see them."""
-    if (empty := empty_rows(data, frame)).any():
+    data = table.frame
+    if (empty := empty_rows(table, frame)).any():
         data, frame = data[~empty], clean_columns(data[~empty], frame)
     gaps = missing_rows(frame, formula.factors, [treatment, *formula.labels_and_exposure])
     no_outcome = missing_rows(frame[list(formula.outcome.columns)], [formula.outcome], [])

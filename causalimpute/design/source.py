@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import pandas as pd
@@ -71,7 +71,7 @@ class InMemory(Source):
         codes, labels = self.rows.subgroups(by)
         division = self.arms, codes, len(labels)
         counts = self.rows.counts(*division)
-        return Subgroups(by, labels, counts, codes, lambda: self.rows.factors(*division))
+        return Subgroups(by, labels, counts, codes, partial(self.rows.factors, *division))
 
     def reduce[T](self, work: Work[T], merge: Merge[T], by: Any = None) -> T:
         return work(self.rows, None if by is None else self._divide(by).codes)

@@ -13,18 +13,29 @@ from causalimpute.exceptions import CausalImputeError
 MAX_COLUMNS = 2_000
 
 
-def refuse_many_terms(source: str, others: int) -> None:
-    """`others` is the number of columns that a dot stands for."""
-    tree = DefaultFormulaParser(include_intercept=False).get_ast(source)
-    nodes = [tree]
+def syntax_nodes(source: str) -> list[Any]:
+    """The operators and operands of a formula's terms, each before its own operands."""
+    nodes = [DefaultFormulaParser(include_intercept=False).get_ast(source)]
     for node in nodes:  # no recursion, as a long sum is a deep tree
         nodes += getattr(node, "args", ())
+    return nodes
+
+
+def multiplied(node: Any, symbol: str) -> list[Any]:
+    """The operands of a chain such as `a * b * c`."""
+    if isinstance(node, ASTNode) and node.operator.symbol == symbol:
+        return [operand for arg in node.args for operand in multiplied(arg, symbol)]
+    return [node]
+
+
+def refuse_many_terms(nodes: list[Any], others: int) -> None:
+    """`others` is the number of columns that a dot stands for."""
     counts: dict[int, int] = {}
     for node in reversed(nodes):
         sizes = [counts[id(arg)] for arg in getattr(node, "args", ())]
         counts[id(node)] = _count(node, sizes, others) if isinstance(node, ASTNode) else 1
     # The count includes repeats, so the exact limit is left to the encoder.
-    if (count := counts[id(tree)]) > 2 * MAX_COLUMNS:
+    if (count := counts[id(nodes[0])]) > 2 * MAX_COLUMNS:
         raise CausalImputeError(
             f"The formula makes about {count:,} terms, past the limit of {MAX_COLUMNS:,} columns. "
             "Use fewer columns or interactions, as treat * (a + b) in place of treat * a * b."

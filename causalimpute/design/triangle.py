@@ -7,7 +7,7 @@ the centred columns. Factors of disjoint sets of rows merge exactly.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from scipy.linalg import lapack
@@ -31,6 +31,11 @@ def triangle(rows: Array, overwrite: bool = False) -> Array:
 
 def merge(factors: Iterable[Array]) -> Array:
     return triangle(np.vstack(list(factors)))
+
+
+def merge_strata(parts: Sequence[Array]) -> Array:
+    """Merge each stratum's factors, given (strata, ...) from each of several sets of rows."""
+    return np.stack([merge(stratum) for stratum in zip(*parts)])
 
 
 def reduce_rows(basis: Array, y: Array, members: Array) -> Array:

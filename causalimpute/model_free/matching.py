@@ -103,7 +103,14 @@ def match(
         )
     context = capture_context(1)
     options = Options(
-        treatment, control, missing, event=event, binary=False, context=context, caller="match"
+        treatment,
+        control,
+        missing,
+        event=event,
+        binary=False,
+        context=context,
+        caller="match",
+        randomized=False,
     )
     design = read_two_arms(formula, data, options, "exact= or pairs=")
     rows, covariates = design.rows, find_covariates(design)

@@ -102,6 +102,7 @@ def randomization_test(
         binary=False,
         context=capture_context(1),
         caller="randomization_test",
+        randomized=blocks is None and clusters is None,
     )
     design = read_two_arms(formula, data, options, "blocks= or clusters=")
     if effect:

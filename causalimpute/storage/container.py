@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import os
 import shutil
@@ -36,20 +37,27 @@ class Arrays(dict[str, Array]):
 
 def write(path: Path, manifest: Json, arrays: Arrays, for_arviz: xr.DataTree) -> None:
     """Write beside `path`, then move into place, so that `path` is never half written."""
-    path = path.resolve()  # a symbolic link stays one
-    if path.is_dir() or not path.parent.is_dir():
+    target = path.resolve()  # a symbolic link stays one
+    if target.is_dir() or not target.parent.is_dir():
         raise CausalImputeError(
-            f"Cannot save to {str(path)!r}. Name a file in a folder that exists."
+            f"Cannot save to {str(target)!r}. Name a file in a folder that exists."
         )
-    with tempfile.TemporaryDirectory(prefix=".saving-", dir=path.parent) as folder:
-        draft = Path(folder, "draft.nc")
-        for_arviz.map_over_datasets(_with_plain_labels).to_netcdf(draft, engine="h5netcdf")
-        _append(draft, json.dumps(manifest, allow_nan=False), arrays)
-        with draft.open("rb+") as written:
-            os.fsync(written.fileno())
-        if path.exists():
-            shutil.copymode(path, draft)  # a private file stays private
-        draft.replace(path)
+    # HDF5 crashes the process if a write fails, so it gets memory and Python writes the disk.
+    image = io.BytesIO()
+    for_arviz.map_over_datasets(_with_plain_labels).to_netcdf(image, engine="h5netcdf")
+    _append(image, json.dumps(manifest, allow_nan=False), arrays)
+    try:
+        with tempfile.TemporaryDirectory(prefix=".saving-", dir=target.parent) as folder:
+            draft = Path(folder, "draft.nc")
+            with draft.open("wb") as file:
+                file.write(image.getbuffer())
+                file.flush()
+                os.fsync(file.fileno())
+            if target.exists():
+                shutil.copymode(target, draft)  # a private file stays private
+            draft.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
 
 
 def _with_plain_labels(group: xr.Dataset) -> xr.Dataset:
@@ -66,10 +74,10 @@ def _printable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode().replace("\0", "\\0")
 
 
-def _append(path: Path, manifest: str, arrays: Arrays) -> None:
+def _append(image: io.BytesIO, manifest: str, arrays: Arrays) -> None:
     import h5netcdf
 
-    with h5netcdf.File(path, "a") as file:
+    with h5netcdf.File(image, "r+") as file:
         group = file.create_group(GROUP)
         group.attrs["format_version"] = FORMAT_VERSION
         group.attrs["manifest"] = manifest

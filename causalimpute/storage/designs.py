@@ -10,7 +10,7 @@ import pandas as pd
 
 from causalimpute.design import Design, Grouping, Rows, ScaleTerms, Units
 from causalimpute.design.frames import clean_columns
-from causalimpute.design.names import find_column, unknown_column
+from causalimpute.design.names import find_column
 from causalimpute.design.triangle import sizes
 from causalimpute.exceptions import CausalImputeError
 from causalimpute.storage import labels, scalars
@@ -102,7 +102,8 @@ def _read_scale(entry: Json, arrays: Arrays) -> ScaleTerms | None:
 
 
 def _write_rows(rows: Rows, wanted: Sequence[str], arrays: Arrays) -> Json:
-    frame, offset = clean_columns(rows.data, _columns_to_save(rows, wanted)), rows.units.offset
+    names = _columns_to_save(rows, wanted)
+    frame, offset = clean_columns(rows.table.having(names), names), rows.units.offset
     return {
         "basis": arrays.put("basis", rows.units.basis),
         "offset": None if offset is None else arrays.put("offset", offset),
@@ -123,11 +124,9 @@ def _write_rows(rows: Rows, wanted: Sequence[str], arrays: Arrays) -> Json:
 
 def _columns_to_save(rows: Rows, wanted: Sequence[str]) -> list[str]:
     """In the data's order, on which `y ~ .` depends. What a file kept once, it keeps again."""
-    found = {name: find_column(name, rows.data.columns) for name in wanted}
-    for name, column in found.items():
-        if column is None:
-            raise unknown_column(name, rows.data.columns, rows.data.index.names)
-    return [name for name in rows.data.columns if rows.from_file or name in found.values()]
+    columns = rows.table.having(wanted).columns
+    found = {find_column(name, columns) for name in wanted}
+    return [name for name in rows.table.columns if rows.from_file or name in found]
 
 
 def _read_rows(entry: Json, arrays: Arrays) -> Rows:

@@ -96,7 +96,8 @@ def test_text_numbers_are_refused_inside_a_term(term):
     [
         (B.age.map("{:.0f}".format), "holds text"),
         (B.age.map("{:.0f} kg".format), "holds text"),
-        (B.age.map("USD {:.0f}".format), "holds text"),
+        (B.age.map("£ {:.0f}".format), "holds text"),
+        (pd.Categorical(put(B, "age", "Refused").age), "holds text.*'Refused'"),  # as from Stata
         (put(B, "age", "n/a").age.astype(str).astype("category"), "holds text.*'n/a'"),
         (B.age.map("{:.0f},5".format).astype("category"), "holds text"),
         (pd.date_range("2020", periods=90), "neither a number nor a label"),

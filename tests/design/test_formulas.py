@@ -1,5 +1,8 @@
 """Formulas: the matrices that formulaic makes, odd names, the user's own code, and slips."""
 
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
 import formulaic
 import numpy as np
 import pytest
@@ -124,6 +127,39 @@ def test_a_lambda_in_the_formula_sees_the_users_names():
     )
 
 
+def test_exp10_is_a_power_of_ten():
+    assert effect("y ~ t * exp10(days)", B) == pytest.approx(effect("y ~ t * I(10**days)", B))
+
+
+@pytest.mark.parametrize("term", ["I(center(age) * center(age))", "I(age.pipe(center) ** 2)"])
+def test_every_call_of_a_transform_remembers_the_fit(term):
+    res = ci.Model(f"y ~ t * {term}", B).fit(100, random_seed=1)
+    np.testing.assert_allclose(res.predict(B.head(3)), res.predict().head(3))
+
+
+@pytest.mark.parametrize(
+    "term", ["center(age)", "scale(age)", "scale(age, 3, ddof=0)", "standardize(age, center=False)"]
+)
+def test_scalings_are_formulaics(term):
+    design = design_of(f"y ~ t + {term}", B)
+    found = design.rows.units.basis[:, 1] + design.origin[1]
+    np.testing.assert_allclose(found, formulaic.model_matrix(term, B)[term], atol=1e-12)
+
+
+def test_a_double_bar_correlates_no_two_columns():
+    design = design_of("y ~ t + (1 | school) + (site || school)", B)
+    names = [("Intercept",), ("site[T.north]",), ("site[T.west]",)]
+    assert [grouping.terms for grouping in design.groupings] == names
+    assert len(design.rows.units.groups) == 3
+
+
+def test_building_on_threads_mutes_no_warning():
+    before = list(warnings.filters)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: design_of("y ~ t * (age + C(site))", B), range(50)))
+    assert [f for f in warnings.filters if f[0] == "ignore" and f not in before] == []
+
+
 def test_a_column_comes_before_a_variable_of_its_name():
     age = D.age[::-1].to_numpy()  # noqa: F841
     assert least_squares(ci.Model("y ~ t * age", D)._spec.design) == pytest.approx(3.95)
@@ -148,6 +184,9 @@ def test_a_series_that_does_not_line_up_is_refused():
         ("y ~ t, age", "joined by"),
         ("y ~ t + log(age", "parentheses"),
         ("y ~ t + age^2", r"I\(age\*\*2\)"),
+        ("y ~ t + age * age", r"I\(age\*\*2\)"),
+        ("y ~ t + age:educ:age", r"I\(age\*\*2\)"),
+        ("y ~ t * (log(age) * log(age))", r"I\(log\(age\)\*\*2\)"),
         ("y ~ t + I(age^2)", r"I\(age \*\* 2\)"),
         ("y - age ~ t", r"I\(y - age\)"),
         ("y + age ~ t", r"I\(y \+ age\)"),

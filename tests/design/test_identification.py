@@ -29,7 +29,7 @@ def test_a_redundant_column_is_named_and_changes_nothing(formula, extra):
     with pytest.warns(ci.RedundantColumnWarning, match="'extra'") as caught:
         found = ci.Model(formula.format(" + extra"), B.assign(extra=extra))
     expected = ci.Model(formula.format(""), B)
-    assert len(caught) == 1
+    assert [warning.filename for warning in caught] == [__file__]
     assert least_squares(found._spec.design) == pytest.approx(effect(formula.format(""), B))
     assert_same_posterior(found, expected)
 
@@ -48,7 +48,7 @@ def test_a_copy_of_the_treatment_leaves_the_effect_unidentified(formula, got):
 
 
 def test_a_covariate_that_varies_in_one_arm_cannot_interact():
-    refused("not identified.*dose", "y ~ t * dose", B.assign(dose=B.t * B.days))
+    refused("not identified.*dose", "y ~ t * I(dose)", B.assign(dose=B.t * B.days))
 
 
 @pytest.mark.parametrize("term", ["site", "C(site)"])
@@ -89,6 +89,11 @@ def test_units_change_nothing_but_units(changes, unit, priors):
     found = draws(formula, B.assign(**changes), priors=priors)
     # Adding 1e9 rounds the outcome itself at 1e-7.
     assert_same_draws(found / unit, draws(formula, B, priors=priors), digits=4)
+
+
+@pytest.mark.parametrize("column", ["y", "age"])
+def test_values_whose_squares_vanish_are_refused(column):
+    refused(f"{column} varies by less", "y ~ t * age", B.assign(**{column: B[column] * 1e-160}))
 
 
 @pytest.fixture(scope="module")

@@ -116,7 +116,9 @@ def test_a_term_that_pools_the_treatment_is_refused(term):
         ("y ~ days + age", B, None, "'days' is continuous"),
         ("y ~ age * t", D, None, r"Candidates: 't' \(0, 1\)\. .*treatment='t'"),
         ("y ~ t + site", D, None, "Candidates: 't'.*'site'"),
-        ("y ~ arm * age", B, None, "'control', 'high', 'low'.*treatment='arm'"),
+        ("y ~ g * age", B.assign(g=B.arm), None, "'control', 'high', 'low'.*treatment='g'"),
+        ("y ~ treated + trt", D.assign(treated=D.site, trt=D.t), None, "Candidates"),
+        ("y ~ treatment_days + t", B.assign(treatment_days=B.days), None, "Candidates: 't'"),
         ("y ~ t", D, D.t, "name of a column"),
         ("y ~ t + (1 | t)", B, None, "cannot also be"),
     ],
@@ -127,6 +129,11 @@ def test_what_cannot_be_the_treatment(formula, data, treatment, message):
 
 def test_the_variable_with_most_interactions_is_the_treatment():
     assert design_of("y ~ t * (age + old)", B.assign(old=B.educ > 11)).treatment == "t"
+
+
+@pytest.mark.parametrize("name", ["treat", "Treatment", "trt01", "arm", "assigned", "variant"])
+def test_a_first_variable_named_as_a_treatment_is_one(name):
+    assert design_of(f"y ~ {name} + site", D.rename(columns={"t": name})).treatment == name
 
 
 def test_three_arms_are_compared_with_control_in_any_dtype():

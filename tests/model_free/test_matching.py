@@ -173,6 +173,13 @@ def test_row_order_and_units_change_nothing(seed, scale, corrected):
     assert figures(second) == pytest.approx(figures(first), abs=1e-6)
 
 
+def test_single_precision_ties_where_double_does():
+    data, formula = study(discrete=True)
+    data[["x0", "x1"]] = (data[["x0", "x1"]] + 73) / 10
+    single = data.astype({"x0": "float32", "x1": "float32"})
+    assert figures(ci.match(formula, single)) == pytest.approx(figures(ci.match(formula, data)))
+
+
 def test_the_formulas_spelling_changes_nothing():
     data = study()[0].assign(other=lambda d: d.g.map({0: "z", 1: "a", 2: "m"}))
     expected = figures(ci.match("y ~ t + x0 + C(g)", data))

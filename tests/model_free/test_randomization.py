@@ -245,6 +245,20 @@ def test_rank_interval_is_hodges_lehmanns_despite_an_outlier():
     assert greater.interval(0.975) == pytest.approx((gaps[5], np.inf), abs=1e-5)
 
 
+@pytest.mark.parametrize("statistic", STATISTICS)
+@pytest.mark.parametrize("dtype", ["float32", "Float32", "float32[pyarrow]", "float16"])
+def test_single_precision_ties_where_double_does(statistic, dtype):
+    y = [1.2, 0.5, 1.2, 1, 1.2, 0.1, 0.9, 0.2, 0.4, 0.8]
+    data = pd.DataFrame({"y": y, "t": [1] * 5 + [0] * 5})
+    for effect in (0, 0.3):
+        found, expected = (
+            ci.randomization_test("y ~ t", frame, statistic=statistic, effect=effect).pvalue
+            for frame in (data.astype({"y": dtype}), data)
+        )
+        assert found == expected
+    assert ci.randomization_test("y ~ t", data, statistic="difference").pvalue == 14 / 252
+
+
 def test_threads_change_nothing_and_memory_is_bounded(monkeypatch):
     data, found = experiment(20_000, 7_000), []
     for threads in "13":

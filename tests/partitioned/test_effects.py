@@ -60,6 +60,16 @@ def test_the_table_without_noise_is_the_one_in_memory(data):
     pd.testing.assert_frame_equal(lazy.compute(), expected, check_index_type=False)
 
 
+def test_a_units_values_do_not_depend_on_the_order_in_which_rows_arrive(data):
+    rng, pieces = np.random.default_rng(0), [data.iloc[:400], data.iloc[400:]]
+    frame = dd.from_map(lambda i: pieces[i].sample(frac=1, random_state=rng), [0, 1], meta=data[:0])
+    table = fit(FORMULA, frame).impute(0.5).to_frame()
+    first, second = table.compute(), table.compute()
+    assert not first.index.equals(second.index)
+    pd.testing.assert_frame_equal(first.sort_index(), second.sort_index())
+    np.testing.assert_array_equal(first.observed.sort_index(), data.y)
+
+
 def test_the_noise_is_as_wide_as_in_memory(data):
     found, expected = (fit(FORMULA, d).impute(0.3) for d in (cut(data, 450), data))
     lazy, table = found.to_frame().compute(), expected.to_frame()

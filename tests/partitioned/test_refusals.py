@@ -41,12 +41,14 @@ FAULTS = {
     "log of a negative": ("np.log(y) ~ treat", None, {}),
     "infinite under a comparison": ("y ~ treat + I(x1 > 0)", spoil("x1", np.inf, [250, 420]), {}),
     "log of the arm": ("y ~ np.log(treat)", None, {}),
-    "overflow": ("y ~ treat + x1:x2", lambda d: spoil("x2", 1e90)(spoil("x1", 1e90)(d)), {}),
+    "overflow": ("y ~ treat + x1:x2", lambda d: spoil("x2", 1e90, [3])(spoil("x1", 1e90)(d)), {}),
+    "a product": ("y ~ treat + x1 + x2", lambda d: d.assign(x2=d.treat * d.x1), {}),
+    "take-up": ("y ~ treat + x2", lambda d: d.assign(x2=d.treat * (d.index > 800)), {}),
     "outside the bins": ("y ~ treat + pd.cut(age, [20, 40, 70])", None, {}),
     "one arm": ("y ~ treat", lambda d: d.assign(treat=1), {}),
     "no control": ("y ~ treat", lambda d: d.assign(treat=d.treat + 1), {}),
-    "two candidates": ("y ~ treat + x2", lambda d: d.assign(x2=d.index == 400), {}),
-    "three values": ("y ~ treat", spoil("treat", 2, [400]), {}),
+    "two candidates": ("y ~ t + x2", lambda d: d.assign(t=d.treat, x2=d.index == 400), {}),
+    "three values": ("y ~ t", lambda d: d.assign(t=d.treat.mask(d.index == 400, 2)), {}),
     "continuous": ("y ~ x1 + x2", None, {}),
     "not in the formula": ("y ~ x1", None, {"treatment": "treat"}),
     "near duplicates": ("y ~ treat + site", spoil("site", "North ", [400]), {}),
@@ -85,12 +87,6 @@ def test_the_same_error_as_in_memory(data, name):
 @pytest.mark.parametrize(
     ("formula", "options", "way_out"),
     [
-        ("y ~ treat + bs(age, df=4)", {}, "knots="),
-        ("y ~ treat + bs(age, knots=[40])", {}, "lower_bound="),
-        ("y ~ treat + cr(age, knots=[age.median()], lower_bound=0, upper_bound=99)", {}, "knots="),
-        ("y ~ treat + bs(age, knots=[40], lower_bound=0, upper_bound=None)", {}, "upper_bound="),
-        ("y ~ treat + poly(age, 2)", {}, "raw=True"),
-        ("y ~ treat + scale(age, center=age.median())", {}, "as numbers"),
         ("y ~ treat + (1 | site)", {}, "C(site)"),
         ("y ~ treat", {"family": "student_t"}, 'family="gaussian"'),
         ("y ~ treat", {"family": "lognormal"}, 'family="gaussian"'),
@@ -119,11 +115,18 @@ def only_the_ends(data):
         "y ~ treat + pd.qcut(x1, 4)",
         "y ~ treat + I(x2.fillna(x2.median()))",
         "I(y / y.std()) ~ treat",
+        "y ~ treat + bs(age, df=4)",
+        "y ~ treat + bs(age, knots=[40])",
+        "y ~ treat + cr(age, knots=[age.median()], lower_bound=0, upper_bound=99)",
+        "y ~ treat + bs(age, knots=[40], lower_bound=0, upper_bound=None)",
+        "y ~ treat + poly(age, 2)",
+        "y ~ treat + scale(age, center=age.median())",
     ],
 )
 def test_a_factor_that_uses_other_rows(data, formula):
     data["x2"] = (data.age // 20).mask(data.index == 700)
-    assert "depends on other rows" in refusal(formula, only_the_ends(data))
+    frame = cut(data, 300, 600) if "scale" in formula else only_the_ends(data)
+    assert "depends on other rows" in refusal(formula, frame)
 
 
 def test_a_factor_that_uses_other_rows_only_in_a_large_partition(data):

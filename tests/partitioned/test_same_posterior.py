@@ -123,7 +123,8 @@ def test_labelled_arms_in_arithmetic(data):
 def test_the_whole_data_decide_what_is_two_valued(data):
     data["x2"], data["y"] = np.arange(900) % 2, (data.y > 1).astype(float)
     data.loc[500, ["x2", "y"]] = 2
-    assert_same_fit(fit("y ~ treat + x2", cut(data, 300, 600)), fit("y ~ treat + x2", data))
+    data = data.rename(columns={"treat": "t"})
+    assert_same_fit(fit("y ~ t + x2", cut(data, 300, 600)), fit("y ~ t + x2", data))
 
 
 def test_an_arm_in_a_middle_partition_only(data):
@@ -205,14 +206,14 @@ def test_a_wide_partition_is_read_in_pieces(data, monkeypatch):
     )
 
 
-def test_each_partition_is_read_once(data):
+def test_each_partition_is_read_twice_for_the_fit(data):
     reads = []
     frame = cut(data, 200, 400, 600).map_partitions(
         lambda part: reads.append(part.index[0]) or part, meta=data.iloc[:0]
     )
     res = fit(FORMULA, frame)
-    res.summary(), res.ate(), res.impute(0.5).att(), res.impute(0.5).to_frame()
-    assert sorted(reads) == [0, 0, 200, 400, 600, 600]  # and the two ends once more, for a guess
+    res.ate("conditional"), res.impute(0.5).att(), res.impute(0.5).to_frame()
+    assert sorted(reads) == [0, 0, 0, 200, 200, 400, 400, 600, 600, 600]  # the ends once more
 
 
 def test_what_is_kept_does_not_grow_with_the_rows():

@@ -194,6 +194,20 @@ def test_saving_again_keeps_the_files_permissions_and_links(res, path):
     assert len(ci.load(path).ate().values) == 40
 
 
+def test_a_failed_write_is_one_error_and_leaves_the_old_file(res, path):
+    resource = pytest.importorskip("resource")
+    before, limits = path.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) // 2, limits[1]))
+    try:
+        with pytest.raises(OSError, match="too large") as raised:
+            res.save(path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert raised.value.filename == str(path)
+    assert list(path.parent.iterdir()) == [path]
+    assert path.read_bytes() == before
+
+
 def test_what_cannot_be_saved_is_refused(res, path):
     for target in (path.parent, path.parent / "absent" / "fit.nc"):
         with pytest.raises(ci.CausalImputeError, match="folder that exists"):

@@ -1,10 +1,10 @@
-"""What a Design keeps of a Dask frame, for the few questions that read it again."""
+"""A Dask frame as the source of a Design's rows."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import Any
 
 import cloudpickle
@@ -12,15 +12,14 @@ import numpy as np
 import pandas as pd
 
 from causalimpute.arrays import Array
-from causalimpute.design.frames import clean_columns
 from causalimpute.design.labels import codes_among, find_levels
 from causalimpute.design.names import find_column, unknown_column
 from causalimpute.design.partitioned import graph
 from causalimpute.design.partitioned.graph import DaskFrame
-from causalimpute.design.partitioned.reduction import Reducer, merge_strata
+from causalimpute.design.partitioned.reduction import Reducer
 from causalimpute.design.rows import Rows, check_subgroups, find_subgroups
 from causalimpute.design.source import Merge, Source, Subgroups, Work
-from causalimpute.design.triangle import reduce_strata, sizes
+from causalimpute.design.triangle import merge_strata
 from causalimpute.exceptions import CausalImputeError
 
 _BY = "__causalimpute_by__"
@@ -31,7 +30,7 @@ class Partitions(Source):
     data: DaskFrame
     reducer: Reducer
     counts: Array  # (partitions, strata)
-    _reduced_by: dict[str, tuple[Array, pd.Index]] = field(default_factory=dict)
+    _subgroups: dict[str, Subgroups] = field(default_factory=dict)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A frame's graph may hold lambdas.
@@ -39,18 +38,40 @@ class Partitions(Source):
 
     @cached_property
     def examples(self) -> Rows:
-        """A few of the rows, which show every level in every stratum that has it."""
-        return self.reducer.read(self.reducer.witness)
+        return self.reducer.read(self.reducer.examples)
 
-    def frame(self, by: Any = None) -> tuple[DaskFrame, str | None]:
-        """The columns that the model uses and the subgroups' labels, with the name of those."""
+    def subgroups(self, by: Any) -> Subgroups:
+        from dask.base import tokenize
+
+        frame, name = self.frame(by)
+        if (key := tokenize(by)) not in self._subgroups:
+            work = partial(_Division.of, self.reducer.arms, name)
+            found = self._pass(frame, work, _Division.merge)
+            seen = found.labels["label"].rename(by if isinstance(by, str) else by.name)
+            labels = find_subgroups(seen, found.unlabelled)[1]
+            counts, factors = (np.array(part) for part in zip(*(found.cells[g] for g in labels)))
+            self._subgroups[key] = Subgroups(by, labels, counts, None, factors.view)
+        return self._subgroups[key]
+
+    def reduce[T](self, work: Work[T], merge: Merge[T], by: Any = None) -> T:
+        if by is None:
+            return self._pass(self.frame()[0], lambda rows: work(rows, None), merge)
+        groups = self._divide(by)
+        (frame, name), labels = self.frame(groups.by), groups.labels
+        return self._pass(frame, lambda rows: work(rows, subgroup_codes(rows, name, labels)), merge)
+
+    def reduce_by(self, by: Any) -> tuple[Array, pd.Index]:
+        return self.subgroups(by).factors, self.subgroups(by).labels
+
+    def frame(self, by: Any = None) -> tuple[DaskFrame, str]:
+        """The columns that the model uses and any subgroups' labels, with the name of those."""
         columns = self.reducer.screener.formula.columns
         if by is None:
-            return graph.project(self.data, columns), None
+            return graph.project(self.data, columns), ""
         if isinstance(by, str):
             names = [str(name) for name in self.data.columns]
             if (found := find_column(by, names)) is None:
-                raise unknown_column(by, names, self.data._meta.index.names)
+                raise unknown_column(by, names, [self.data.index.name])
             return graph.project(self.data, [*columns, found]), found
         if not hasattr(by, "dask") or getattr(by, "ndim", None) != 1:
             raise CausalImputeError(
@@ -59,66 +80,11 @@ class Partitions(Source):
             )
         return graph.project(self.data, columns).assign(**{_BY: by}), _BY
 
-    def split(self, frame: DaskFrame) -> list[graph.Delayed]:
-        parts = graph.split(frame)
-        if len(parts) != len(self.counts):
-            raise changed_error()
-        return parts
-
-    def subgroups(self, by: Any) -> Subgroups:
-        factors, labels = self.reduce_by(by)
-        return Subgroups(by, labels, sizes(factors), None, lambda: factors)
-
-    def reduce[T](self, work: Work[T], merge: Merge[T], by: Any = None) -> T:
-        groups = None if by is None else self._divide(by)
-        frame, name = self.frame(groups and groups.by)
-        job = graph.shared(_Pass(self.reducer, work, merge, name, groups and groups.labels))
-        leaves = [graph.attempt(_Pass.read, job, part) for part in graph.split(frame)]
-        results, counts = graph.fold(leaves, _Pass.join, job)
-        if np.any(counts != self.counts.sum(axis=0)):
+    def _pass[T](self, frame: DaskFrame, work: Callable[[Rows], T], merge: Merge[T]) -> T:
+        results, counts = self.reducer.reduce(graph.split(frame), work, merge)
+        if (counts.sum(axis=0) != self.counts.sum(axis=0)).any():
             raise changed_error()
         return results[0]
-
-    def reduce_by(self, by: Any) -> tuple[Array, pd.Index]:
-        """Factors (subgroups, strata, ...) and the subgroups' labels, from one more pass."""
-        frame, name = self.frame(by)
-        key = by if isinstance(by, str) else by._name
-        if key not in self._reduced_by:
-            reducer = graph.shared(self.reducer)
-            leaves = [graph.attempt(_reduce_by, reducer, name, p) for p in graph.split(frame)]
-            found = graph.fold(leaves, _merge_subgroups)
-            examples = found.examples["label"].rename(by if isinstance(by, str) else by.name)
-            labels = find_subgroups(examples, found.unlabelled)[1]
-            factors = np.array([found.factors[label] for label in labels])
-            if not len(labels) or (sizes(factors).sum(axis=0) != self.counts.sum(axis=0)).any():
-                raise changed_error()
-            self._reduced_by[key] = factors, labels
-        return self._reduced_by[key]
-
-
-@dataclass(frozen=True)
-class _Pass[T]:
-    """Each step gives a list of one result, or of none for no rows, and the units by stratum."""
-
-    reducer: Reducer
-    work: Work[T]
-    merge: Merge[T]
-    by: str | None
-    labels: pd.Index | None
-
-    def read(self, part: pd.DataFrame) -> tuple[list[T], Any]:
-        found: tuple[list[T], Any] = [], 0
-        for piece in self.reducer.pieces(self.reducer.screener(part)):
-            rows = self.reducer.read(piece)
-            codes = None if self.by is None else subgroup_codes(rows, self.by, self.labels)
-            counts = rows.counts(self.reducer.shape[0] // 2)[0]
-            found = self.join([found, ([self.work(rows, codes)], counts)])
-        return found
-
-    def join(self, parts: Sequence[tuple[list[T], Any]]) -> tuple[list[T], Any]:
-        results = [result for found, _ in parts for result in found]
-        merged = [self.merge(results)] if len(results) > 1 else results
-        return merged, sum(counts for _, counts in parts)
 
 
 def _unpickle(payload: bytes) -> Partitions:
@@ -137,34 +103,30 @@ def subgroup_codes(rows: Rows, name: str, labels: pd.Index) -> Array:
 
 
 @dataclass(frozen=True)
-class _Subgroups:
-    factors: dict[Any, Array]
-    examples: pd.DataFrame  # each label once, in the dtype that decides their order
+class _Division:
+    """Some rows by subgroup, before all the labels are known."""
+
+    labels: pd.DataFrame  # each once, in the dtype that decides their order
     unlabelled: int
+    cells: dict[Any, tuple[Array, Array]]  # each label's counts and factors, by stratum
 
+    @staticmethod
+    def of(arms: int, name: str, rows: Rows) -> _Division:
+        column = rows.column(name)
+        seen = column.dropna().drop_duplicates().to_frame("label")
+        check_subgroups(pd.Index(seen["label"]))
+        if column.hasnans:
+            return _Division(seen, int(column.isna().sum()), {})
+        code, labels = find_levels(column)
+        cells = zip(rows.counts(arms, code, len(labels)), rows.factors(arms, code, len(labels)))
+        return _Division(seen, 0, dict(zip(labels, cells)))
 
-def _reduce_by(reducer: Reducer, name: str, part: pd.DataFrame) -> _Subgroups:
-    screened = reducer.screener(part)
-    column = clean_columns(screened.data, [name])[name]
-    examples = column.dropna().drop_duplicates().to_frame("label")
-    check_subgroups(pd.Index(examples["label"]))
-    found = [_Subgroups({}, examples, int(column.isna().sum()))]
-    strata, *shape = reducer.shape
-    for piece in () if column.hasnans else reducer.pieces(screened):
-        rows = reducer.read(piece)
-        code, labels = find_levels(rows.column(name))
-        code = code * strata + rows.stratum(strata // 2)
-        factors = reduce_strata(rows.units.basis, np.nan_to_num(rows.y), code, len(labels) * strata)
-        by_label = dict(zip(labels, factors.reshape(-1, strata, *shape)))
-        found = [_merge_subgroups([*found, replace(found[0], factors=by_label)])]
-    return found[0]
-
-
-def _merge_subgroups(parts: Sequence[_Subgroups]) -> _Subgroups:
-    examples = graph.stack([part.examples for part in parts]).drop_duplicates()
-    check_subgroups(pd.Index(examples["label"]))
-    factors = {
-        label: merge_strata([part.factors[label] for part in parts if label in part.factors])
-        for label in {label for part in parts for label in part.factors}
-    }
-    return _Subgroups(factors, examples, sum(part.unlabelled for part in parts))
+    @staticmethod
+    def merge(parts: Sequence[_Division]) -> _Division:
+        seen = graph.stack([part.labels for part in parts]).drop_duplicates()
+        check_subgroups(pd.Index(seen["label"]))
+        cells = {}
+        for label in {label for part in parts for label in part.cells}:
+            counts, factors = zip(*(part.cells[label] for part in parts if label in part.cells))
+            cells[label] = np.sum(counts, axis=0), merge_strata(factors)
+        return _Division(seen, sum(part.unlabelled for part in parts), cells)

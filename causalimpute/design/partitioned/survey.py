@@ -1,53 +1,51 @@
-"""One pass over the partitions: faults are counted, and a few rows kept as a witness.
+"""A pass over the partitions that counts faults, and keeps a few rows as examples.
 
-The witness shows every arm and level, each in every stratum that has it. So the in-memory code
-settles from the witness what it would settle from all the rows.
+The examples show every arm and level, each in every stratum that has it. So the in-memory code
+settles from them what it would settle from all the rows.
 """
 
 from __future__ import annotations
 
 import copy
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from causalimpute.arrays import Array
 from causalimpute.design.arms import MAX_ARMS, Arms
-from causalimpute.design.build import Screened, States
-from causalimpute.design.coding import NotFiniteError, refuse_infinite
-from causalimpute.design.encoder import MAX_COLUMNS
+from causalimpute.design.build import States
+from causalimpute.design.coding import Coding, NotFiniteError
 from causalimpute.design.expression import Expression
 from causalimpute.design.frames import Gaps
-from causalimpute.design.labels import is_numeric
+from causalimpute.design.labels import refuse_text_numbers
+from causalimpute.design.new_units import refuse_pooling
 from causalimpute.design.partitioned.graph import stack
-from causalimpute.design.partitioned.reduction import Reducer, Reduction, Screener, add_counts
-from causalimpute.design.partitioned.transforms import Moments, Scaling
+from causalimpute.design.partitioned.reduction import Screener
+from causalimpute.design.screening import Screened
+from causalimpute.design.term_count import MAX_COLUMNS
+from causalimpute.design.transforms import Moments, State
 from causalimpute.design.triangle import members_of
 from causalimpute.exceptions import CausalImputeError
 
-MAX_LEVELS = MAX_COLUMNS + 1  # more can never fit, so no more are collected
 _STRATA = 2 * (MAX_ARMS + 1)  # one more arm stands for all that are too many
 _ORDINARY_ROWS = 200
-_ROWS_PER_STRATUM = 50  # so that an arm is rare in the witness only if it is in the data
+_ROWS_PER_STRATUM = 50  # so that an arm is rare among the examples only if it is in the data
 
 
 @dataclass(frozen=True)
 class Findings:
     """What some partitions hold. Its size does not depend on their rows."""
 
-    witness: pd.DataFrame  # usable rows
-    variety: pd.DataFrame  # rows, usable or not, that tell which variables are two-valued
-    gaps: Gaps = field(default_factory=Counter)
-    dropped: int = 0
-    blank: bool = False  # whether some rows were empty in all the columns that were read
-    undefined: dict[str, int] = field(default_factory=dict)
-    moments: dict[Scaling, Moments] = field(default_factory=dict)
-    reduction: Reduction | None = None  # under the survey's guess, if that could read every row
+    examples: pd.DataFrame  # as the user gave them, so not all are usable
+    gaps: Gaps
+    dropped: int
+    blank: bool  # whether some rows were empty in all the columns that were read
+    undefined: Counter[tuple[int, str]]  # rows, by the factor's position and the cause's name
+    moments: dict[tuple[str, int], Moments]  # by factor and call, for scalings yet to learn
 
 
 @dataclass(frozen=True)
@@ -56,83 +54,113 @@ class Survey:
 
     screener: Screener
     infers_treatment: bool
-    pending: tuple[Scaling, ...]
-    states: States
+    states: States = field(default_factory=lambda: defaultdict(dict))  # of all the rows
     arms: Arms | None = None
-    guess: Reducer | None = None  # if it proves right, the rows need not be read again
 
-    @property
-    def complete(self) -> bool:
-        return not self.pending and not any(map(self._lacks_arms, self.screener.formula.factors))
+    def is_last(self, found: Findings) -> bool:
+        return not found.moments and not any(map(self._lacks_arms, self.screener.formula.factors))
 
-    def learn(self, arms: Arms, moments: dict[Scaling, Moments]) -> Survey:
+    def learn(self, arms: Arms, found: Findings) -> Survey:
         states = copy.deepcopy(self.states)
-        for scaling, found in moments.items():
-            states[scaling.factor][scaling.key] = found.state()
-        pending = tuple(scaling for scaling in self.pending if scaling not in moments)
-        return replace(self, pending=pending, states=states, arms=arms)
-
-    def state(self, factor: Expression) -> dict[str, Any]:
-        """A copy, as evaluating a factor writes to its state."""
-        return copy.deepcopy(self.states[factor.text])
+        for (factor, call), moments in found.moments.items():
+            states[factor][call] = {"moments": moments}
+        return replace(self, states=states, arms=arms)
 
     def look(self, part: pd.DataFrame) -> Findings:
-        data, frame = self.screener.clean(part)
-        screened = self.screener.screen(data, frame)
-        reduction = self._reduce(screened)
-        sound = reduction is not None and not reduction.undefined
-        return Findings(
-            self._witness(screened),
-            self._variety(data, frame),
-            screened.gaps,
-            screened.dropped,
-            len(screened.data) + screened.dropped < len(data),
-            self._undefined(screened, sound),
-            self._measure(screened),
-            reduction,
-        )
+        table, everyone = self.screener.clean(part.reset_index(drop=True))
+        screened = self.screener.screen(table, everyone)
+        arm = pd.factorize(screened.frame[self.screener.treatment])[0]
+        stratum = 2 * arm.clip(max=MAX_ARMS, out=arm).astype(np.int8) + screened.observed
+        chosen = [np.arange(min(len(arm), _ORDINARY_ROWS)), *_first_members(stratum)]
+        undefined: Counter[tuple[int, str]] = Counter()
+        moments = {}
+        for position, factor, rows, frame in self._factors(screened):
+            chosen += [rows[_firsts(frame[name].isna(), 2)] for name in factor.filled]
+            state, values = self._state(factor), None
+            try:
+                values = Coding.classify(factor, frame, state)[1]
+            except NotFiniteError as error:
+                undefined[position, error.args[0]] = error.args[1]
+            if (call := self._first_unlearnt(factor, state)) is not None:
+                moments[factor.text, call] = state[call]["moments"]
+                undefined.pop((position, factor.text), None)  # judged once it has learnt
+            elif isinstance(values, pd.Series):
+                code = _level_codes(factor, values)
+                chosen.append(rows[_firsts(code * _STRATA + stratum[rows], len(rows))])
+            elif values is not None and (position == 0 or factor.code):
+                chosen.append(rows[_firsts(values[:, 0], 3)])  # is it constant, or two-valued?
+
+        # Unusable rows too have a say in which variables are two-valued. One value may be NaN.
+        names = self.screener.formula.variables if self.infers_treatment else ()
+        kept = [_firsts(everyone[name], MAX_ARMS + 2) for name in names]
+        kept += [
+            screened.data.index[np.concatenate(chosen)].to_numpy(),
+            np.arange(min(len(part), 1)),
+        ]
+        examples = table.frame.iloc[np.unique(np.concatenate(kept))][self.screener.formula.columns]
+        blank = len(screened.data) + screened.dropped < len(part)
+        # A view would keep the partition alive.
+        return Findings(examples.copy(), screened.gaps, screened.dropped, blank, undefined, moments)
 
     def merge(self, parts: Sequence[Findings]) -> Findings:
-        reductions = [part.reduction for part in parts if part.reduction is not None]
         return Findings(
-            self._witness(self.screener(stack([part.witness for part in parts]))),
-            self._variety(*self.screener.clean(stack([part.variety for part in parts]))),
+            self.look(stack([part.examples for part in parts])).examples,
             sum((part.gaps for part in parts), Counter()),
             sum(part.dropped for part in parts),
             any(part.blank for part in parts),
-            add_counts([part.undefined for part in parts]),
+            sum((part.undefined for part in parts), Counter()),
             {
-                scaling: Moments.merge([p.moments[scaling] for p in parts if scaling in p.moments])
-                for scaling in {scaling for part in parts for scaling in part.moments}
+                key: Moments.merge([part.moments[key] for part in parts if key in part.moments])
+                for key in {key for part in parts for key in part.moments}
             },
-            Reduction.merge(reductions) if len(reductions) == len(parts) else None,
         )
 
-    def factors(self, screened: Screened) -> Iterator[tuple[Expression, Array, pd.DataFrame]]:
+    def refuse_pooling(self, found: Findings) -> None:
+        """Refuse a factor that changes when a telling row is evaluated alone."""
+        waiting = {text for text, _ in found.moments}
+        for _, factor, _, frame in self._factors(self.screener(found.examples)):
+            if factor.code and factor.text not in waiting:
+                with suppress(NotFiniteError):  # which is counted over all the rows
+                    self._probe(factor, frame)
+
+    def _probe(self, factor: Expression, frame: pd.DataFrame) -> None:
+        def evaluate(rows: pd.DataFrame) -> Array:
+            """Afresh, so that a spline that takes its knots from the data shows it."""
+            values = Coding.classify(factor, rows, self._state(factor))[1]
+            return levels.get_indexer(values) if isinstance(values, pd.Series) else values
+
+        values = Coding.classify(factor, frame, self._state(factor))[1]
+        levels = pd.Index(values.unique().tolist() if isinstance(values, pd.Series) else [])
+        first = evaluate(frame).reshape(len(frame), -1)[:, 0]
+        gaps = frame[list(factor.columns)].isna().to_numpy().argmax(axis=0)
+        try:
+            for row in {first.argmin(), first.argmax(), *gaps}:
+                refuse_pooling(factor, evaluate, frame, frame.iloc[[row]].reset_index(drop=True))
+        except CausalImputeError:  # also a value that is undefined when alone
+            raise CausalImputeError(
+                f"{factor.text} depends on other rows than a unit's own, which cannot be done "
+                "exactly on a Dask frame. Use center() or scale() with their settings as numbers, "
+                "poly(x, 2, raw=True), or bs(x, knots=[30, 50], lower_bound=0, upper_bound=100); "
+                "or compute the column beforehand."
+            ) from None
+
+    def _factors(self, screened: Screened) -> Iterator[tuple[int, Expression, Array, pd.DataFrame]]:
         """The outcome and the factors that can be evaluated, with the rows that each sees."""
         formula, frame = self.screener.formula, screened.frame
-        if not len(frame):
-            return
         if self.arms is not None:
             frame = self.arms.assign(frame, self.arms.codes(frame[self.arms.treatment]))
         if len(known := np.flatnonzero(screened.observed)):
             whole = len(known) == len(frame)
             yield (
+                0,
                 formula.outcome,
                 known,
                 frame if whole else frame.iloc[known].reset_index(drop=True),
             )
         everyone = np.arange(len(frame))
-        for factor in formula.factors:
+        for position, factor in enumerate(formula.factors if len(frame) else (), 1):
             if not self._lacks_arms(factor) and not self._is_arm(factor):
-                yield factor, everyone, frame
-
-    def labels(self, screened: Screened) -> Iterator[tuple[Expression, pd.Series]]:
-        """The values of the factors that are categorical, and of an outcome that is text."""
-        for factor, _, frame in self.factors(screened):
-            values, categorical = self._evaluate(factor, frame)
-            if categorical:
-                yield factor, values[0]
+                yield position, factor, everyone, frame
 
     def _is_arm(self, factor: Expression) -> bool:
         return factor.columns == (self.screener.treatment,) and not factor.arithmetic
@@ -142,73 +170,27 @@ class Survey:
         uses = self.screener.treatment in factor.columns and not self._is_arm(factor)
         return uses and self.arms is None
 
-    def _evaluate(self, factor: Expression, frame: pd.DataFrame) -> tuple[list[pd.Series], bool]:
-        """The factor's columns, and whether they are labels. None while it has yet to learn."""
-        if any(scaling.factor == factor.text for scaling in self.pending):
-            return [], False
-        raw = factor.evaluate(frame, self.state(factor))
-        plain = getattr(raw, "__wrapped__", raw)
-        if isinstance(plain, dict) or np.ndim(plain) == 2:
-            return [column for _, column in pd.DataFrame(plain).items()], False
-        if np.shape(plain) != (len(frame),):
-            raise CausalImputeError(f"{factor.text} must give one value for each row.")
-        column, metadata = (
-            pd.Series(plain, copy=False),
-            getattr(raw, "__formulaic_metadata__", None),
+    def _state(self, factor: Expression) -> State:
+        """A copy, as evaluating a factor writes to its state."""
+        return copy.deepcopy(self.states.get(factor.text, {}))
+
+    def _first_unlearnt(self, factor: Expression, state: State) -> int | None:
+        """The first scaling that has seen only this partition. Later ones may depend on it."""
+        learnt = self.states.get(factor.text, {})
+        return next((c for c, own in state.items() if "moments" in own and c not in learnt), None)
+
+
+def _level_codes(factor: Expression, labels: pd.Series) -> Array:
+    code, levels = pd.factorize(labels)
+    if len(levels) > MAX_COLUMNS:
+        if factor.code is None:
+            refuse_text_numbers(factor.text, labels, may_be_labels=True)
+        raise CausalImputeError(
+            f"{factor.text} is read as labels ({labels.dtype}), and has more than "
+            f"{MAX_COLUMNS:,} of them, past the limit on a formula's columns. Leave out an "
+            "ID column, and convert a date or a quantity to a number."
         )
-        declared = metadata is not None and metadata.kind.value == "categorical"
-        return [column], declared or not is_numeric(column)
-
-    def _undefined(self, screened: Screened, sound: bool) -> dict[str, int]:
-        """Rows that are not finite, by column or factor, in the order that they are checked.
-
-        `sound` says that the factors' values have been read already, and were all finite.
-        """
-        counts = {}
-        for factor, _, frame in self.factors(screened):
-            if factor is not self.screener.formula.outcome:
-                for name in sorted(factor.arithmetic - factor.filled):
-                    counts[name] = _count_undefined([frame[name]], False)
-            counts[factor.text] = 0 if sound else _count_undefined(*self._evaluate(factor, frame))
-        return counts
-
-    def _witness(self, screened: Screened) -> pd.DataFrame:
-        arm = pd.factorize(screened.frame[self.screener.treatment])[0]
-        stratum = 2 * arm.clip(max=MAX_ARMS, out=arm).astype(np.int8) + screened.observed
-        chosen = [np.arange(min(len(arm), _ORDINARY_ROWS)), *_first_members(stratum)]
-        for factor, rows, frame in self.factors(screened):
-            chosen += [rows[_firsts(frame[name].isna(), 2)] for name in factor.filled]
-            columns, categorical = self._evaluate(factor, frame)
-            if categorical:
-                code = np.minimum(pd.factorize(columns[0])[0], MAX_LEVELS)
-                chosen.append(rows[_firsts(code * _STRATA + stratum[rows], len(rows))])
-            elif columns and (factor is self.screener.formula.outcome or columns[0].dtype == bool):
-                chosen.append(rows[_firsts(columns[0], 3)])
-        return self._take(screened.data, chosen)
-
-    def _variety(self, data: pd.DataFrame, frame: pd.DataFrame) -> pd.DataFrame:
-        names = self.screener.formula.variables if self.infers_treatment else ()
-        firsts = [_firsts(frame[name], MAX_ARMS + 2) for name in names]  # one may be NaN
-        return self._take(data, [np.arange(min(len(data), _ORDINARY_ROWS)), *firsts])
-
-    def _take(self, data: pd.DataFrame, positions: list[Array]) -> pd.DataFrame:
-        rows = data.iloc[np.unique(np.concatenate(positions))][self.screener.formula.columns]
-        return rows.reset_index(drop=True).copy()  # a view would keep the partition alive
-
-    def _measure(self, screened: Screened) -> dict[Scaling, Moments]:
-        moments = {}
-        for factor, _, frame in self.factors(screened) if self.pending else ():
-            own = [scaling for scaling in self.pending if scaling.factor == factor.text]
-            for scaling in own:
-                if scaling.depth == min(other.depth for other in own):
-                    moments[scaling] = scaling.measure(factor, frame, self.state(factor))
-        return moments
-
-    def _reduce(self, screened: Screened) -> Reduction | None:
-        if self.guess is not None:
-            with suppress(CausalImputeError):  # a new level, or a fault that is met again later
-                return self.guess.reduce(screened)
-        return None
+    return code
 
 
 def _firsts(values: pd.Series | Array, most: int) -> Array:
@@ -225,14 +207,3 @@ def _first_members(stratum: Array) -> list[Array]:
     if (wanted > [len(rows) for rows in members]).any():
         members = members_of(stratum, _STRATA)
     return [rows[:_ROWS_PER_STRATUM] for rows in members]
-
-
-def _count_undefined(columns: Sequence[pd.Series], categorical: bool) -> int:
-    if categorical:
-        return int(columns[0].isna().sum())
-    numbers = [column.to_numpy() for column in columns if column.dtype.kind == "f"]
-    try:
-        refuse_infinite("", numbers[0] if len(numbers) == 1 else np.array(numbers).T)
-    except NotFiniteError as error:
-        return int(error.args[1])
-    return 0

@@ -1,0 +1,91 @@
+"""The user's frame, of which a polars or Arrow column is converted only when it is asked for."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+
+from causalimpute.design.names import find_column, unknown_column
+from causalimpute.exceptions import CausalImputeError
+
+
+def is_dask(data: Any) -> bool:
+    """Without importing Dask: whoever has one of its frames has done that."""
+    return isinstance(data, getattr(sys.modules.get("dask.dataframe"), "DataFrame", ()))
+
+
+@dataclass(frozen=True)
+class Table:
+    frame: pd.DataFrame  # our own, with text for names; it shares memory until written to
+    native: Any = None  # a polars or Arrow frame, among whose rows `frame.index` gives positions
+
+    @staticmethod
+    def of(data: Any) -> Table:
+        if is_dask(data):
+            raise CausalImputeError(
+                "This needs the rows in memory, and only Model takes a Dask frame. Pass "
+                "data.compute(), or a sample: data.sample(frac=...).compute()."
+            )
+        if isinstance(data, Mapping):
+            one_row = all(np.isscalar(value) for value in data.values())
+            try:
+                data = pd.DataFrame([data] if one_row else dict(data))
+            except ValueError as error:
+                raise CausalImputeError(
+                    f"data must map each name to one value for each row: {error}."
+                ) from None
+        if isinstance(data, pd.DataFrame):
+            return Table(data.set_axis([str(name) for name in data.columns], axis=1))
+        try:
+            other = nw.from_native(data, pass_through=True)
+        except nw.exceptions.DuplicateError:
+            raise CausalImputeError("Several columns have one name. Rename all but one.") from None
+        if not isinstance(other, nw.DataFrame):
+            way_out = "data.collect()" if isinstance(other, nw.LazyFrame) else "a pd.DataFrame"
+            raise CausalImputeError(
+                f"data must be a pandas, polars or Arrow frame, not a {type(data).__name__}. "
+                f"Pass {way_out}."
+            )
+        return Table(pd.DataFrame(index=range(len(other))), other.clone().to_native())
+
+    @property
+    def columns(self) -> list[str]:
+        theirs = [] if self.native is None else nw.from_native(self.native).columns
+        return [*theirs, *(name for name in self.frame.columns if name not in theirs)]
+
+    def having(self, names: Iterable[str]) -> pd.DataFrame:
+        """`frame`, with these columns among its own."""
+        frame, columns = self.frame.copy(deep=False), self.columns
+        for name in names:
+            if (found := find_column(name, columns)) is None:
+                raise unknown_column(name, columns, frame.index.names)
+            if found not in frame:
+                frame[found] = _to_pandas(nw.from_native(self.native)[found])
+        return frame
+
+
+def _to_pandas(column: nw.Series[Any]) -> pd.Series:
+    if column.dtype in (nw.Int128, nw.UInt128, nw.Object):  # which Arrow lacks
+        return pd.Series(column.to_list(), dtype=object)
+    converted = from_arrow(column.name, column.to_arrow())
+    if column.dtype == nw.Categorical and column.implementation.is_polars():
+        # Their order is that in which the process first met them, and polars sorts them as text.
+        return converted.astype("str").astype("category")
+    return converted
+
+
+def from_arrow(name: str, values: Any) -> pd.Series:
+    """Integers with nulls come as objects, since floats would merge 64-bit IDs."""
+    try:
+        return values.to_pandas(integer_object_nulls=True)
+    except (NotImplementedError, ValueError) as error:
+        raise CausalImputeError(
+            f"{name!r} is {values.type}, which pandas cannot read ({error}). "
+            "Cast it to numbers or text."
+        ) from None
