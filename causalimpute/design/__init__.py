@@ -3,6 +3,7 @@
 from causalimpute.design.build import Options, build_design
 from causalimpute.design.containers import Design, Grouping, ScaleTerms, own_rows
 from causalimpute.design.new_units import encode_new
+from causalimpute.design.reading import read_design
 from causalimpute.design.rows import Rows, Units
 from causalimpute.design.source import Source, Subgroups
 
@@ -18,4 +19,5 @@ __all__ = [
     "build_design",
     "encode_new",
     "own_rows",
+    "read_design",
 ]

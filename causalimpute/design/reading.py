@@ -1,0 +1,19 @@
+"""The one place that asks whether the data are in memory."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from causalimpute.design.build import Options, build_design
+from causalimpute.design.containers import Design
+from causalimpute.design.partitioned.build import build_partitioned, refuse_family
+from causalimpute.design.table import is_dask
+
+
+def read_design(text: str, data: Any, options: Options, needs_rows: str | None = None) -> Design:
+    """`needs_rows` names the family, if it cannot be fitted from the R factors alone."""
+    if not is_dask(data):
+        return build_design(text, data, options)
+    if needs_rows is not None:
+        raise refuse_family(needs_rows)
+    return build_partitioned(text, data, options)
