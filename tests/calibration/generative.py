@@ -40,6 +40,13 @@ class Generative:
     def _scaled(self):
         return self.family not in ("bernoulli", "poisson")
 
+    @property
+    def _cluster_arms(self):
+        return (np.arange(self.clusters) < 0.4 * self.clusters).astype(int)
+
+    def _cluster_sd(self, p, arm):
+        return p["group1_sd"].take(arm, axis=-1, mode="wrap")
+
     def model(self, data):
         normals = {key: ci.Prior("Normal", mu=mu, sigma=sd) for key, (mu, sd) in NORMALS.items()}
         priors = dict(normals)
@@ -67,8 +74,8 @@ class Generative:
         if self._hurdle:
             p["hurdle_beta"] = rng.normal(mu, sd)
         if self.clusters:
-            p["group1_sd"] = rng.exponential(GROUP_SD_SCALE, 1)
-            p["group1_effect"] = rng.normal(0, p["group1_sd"], self.clusters)
+            p["group1_sd"] = rng.exponential(GROUP_SD_SCALE, 1 if self.variance == "pooled" else 2)
+            p["group1_effect"] = rng.normal(0, self._cluster_sd(p, self._cluster_arms))
         return p
 
     def draw_data(self, p, rng):
@@ -116,7 +123,9 @@ class Generative:
         if self._hurdle:
             arguments["gate"] = p["hurdle_beta"] @ columns
         if self.clusters:
-            arguments["eta"] += p["group1_effect"][..., data.cluster.to_numpy()]
+            # Under the other arm a cluster keeps its effect in units of that arm's SD.
+            standard = p["group1_effect"] / self._cluster_sd(p, self._cluster_arms)
+            arguments["eta"] += standard[..., data.cluster.to_numpy()] * self._cluster_sd(p, arm)
         return arguments
 
 

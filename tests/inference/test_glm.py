@@ -16,7 +16,7 @@ from causalimpute.inference.glm.polynomial import Polynomial, expand
 from tests.experiments import scipy_distribution
 from tests.monte_carlo import assert_moments, assert_same_posterior
 
-TOLERANCE = glm.ERROR_SHARE / np.sqrt(4000)
+TOLERANCE = 0.25 / np.sqrt(4000)  # a quarter of the Monte Carlo error
 
 
 def trial(family, n, columns=2, intercept=0.0, slope=0.4, sigma=0.7, nu=5, arms=2, tails=30):

@@ -12,6 +12,7 @@ from functools import partial
 import numpy as np
 
 from causalimpute.arrays import Array
+from causalimpute.effects.expansion import draws_to_check, negligible_error
 from causalimpute.inference.glm.density import Density, Term
 from causalimpute.inference.glm.hamiltonian import sample_chains
 from causalimpute.inference.glm.laplace import laplace
@@ -21,9 +22,6 @@ from causalimpute.parallel import serial_blas
 from causalimpute.posterior import Settings
 from causalimpute.spec import Regression
 
-# An error of SD `e` in the log density moves no posterior mean by more than `e` posterior SDs,
-# and the Monte Carlo error of a mean is 1 / sqrt(draws) of them. This is the share of it allowed.
-ERROR_SHARE = 0.25
 # The bound on the sum of the units' errors in each attempt, in tolerances. They largely cancel,
 # so the first is generous. The last keeps every row exact.
 _SLACKS = (6.0, 0.2, 0.0)
@@ -45,7 +43,8 @@ def _draw(
     size, density = settings.draws * settings.chains, Density(regression)
     centre, spread = laplace(density)
     steps = 1e-3 * np.linalg.norm(spread, axis=0)
-    tolerance = ERROR_SHARE / np.sqrt(max(size, 1000))
+    # An error of SD `e` in the log density moves no posterior mean by more than `e` posterior SDs.
+    tolerance = negligible_error(size)
     for slack in _SLACKS:
         allowed = slack * tolerance / regression.counts.sum()
         terms = expand(density, centre, spread, allowed, size) if slack else density.blocks
@@ -71,15 +70,10 @@ def _draw(
 def expansion_error(
     density: Density, terms: Sequence[Term], point: Array, height: Array, checks: int
 ) -> float:
-    """The SD of the terms' error against the exact log likelihood, over these draws.
-
-    It is measured on a stratified sample, densest where the log density `height` is lowest, since
-    a polynomial is worst there.
-    """
-    edges = np.unique(np.ceil(len(point) * np.linspace(0, 1, checks + 1) ** 3).astype(int))
-    chosen = point[np.argsort(height)[edges[:-1]]]
-    exact, expanded = (density.log_likelihood(t, chosen)[0] for t in (density.blocks, terms))
-    return float(np.sqrt(np.cov(expanded - exact, aweights=np.diff(edges), ddof=0)))
+    """The SD of the terms' error over these draws, whose log density is `height`."""
+    chosen, weights = draws_to_check(-height, checks)
+    exact, expanded = (density.log_likelihood(t, point[chosen])[0] for t in (density.blocks, terms))
+    return float(np.sqrt(np.cov(expanded - exact, aweights=weights, ddof=0)))
 
 
 GLM = Sampler("glm", _obstacle, _draw)

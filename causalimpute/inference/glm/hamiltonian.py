@@ -20,7 +20,7 @@ type Target = Callable[[Array, bool], tuple[Array, Array]]
 
 _MOST_STEPS = 24
 _ROUND = 3  # iterations between adaptations
-_MOST_CORRELATION = 0.45  # between a chain's successive draws, or their sizes
+_MOST_CORRELATION = 0.4  # between a chain's successive draws, or their sizes
 _HOPELESS = 0.75  # a correlation that thinning would take too long to mend
 _LONGEST_STAY = 7  # paths refused in a row: more shows a region that the steps are too long for
 _DIVERGENT = 1000.0  # an error in the energy, as for NUTS
