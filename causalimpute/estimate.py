@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_DENSITIES = 5
+UNSTABLE_MEAN = "A median stands where a few extreme draws would decide the mean."
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -44,6 +46,7 @@ class Estimate(Reported):
     axis_label: str = ""  # what the values measure
     null: float | None = 0.0  # the value that means no effect
     note: str = ""
+    modelled: Array | None = None  # (*dimensions): where the design was too weak to decide
 
     @property
     def draws(self) -> xr.DataArray:
@@ -54,6 +57,11 @@ class Estimate(Reported):
     def mean(self) -> Any:
         """The posterior mean."""
         return self._shaped(self.values.mean(axis=0))
+
+    @property
+    def median(self) -> Any:
+        """The posterior median."""
+        return self._shaped(np.median(self.values, axis=0))
 
     @property
     def sd(self) -> Any:
@@ -71,37 +79,57 @@ class Estimate(Reported):
 
     def sel(self, **labels: Any) -> Estimate:
         """One label of some dimensions, as ``sel(arm="small")`` or ``sel(q=0.5)``."""
-        values, coords = self.values, dict(self.coords)
+        values, coords, modelled = self.values, dict(self.coords), self.modelled
         for dim, label in labels.items():
             if dim not in coords:
                 raise unknown("dimension", dim, coords)
             if label not in (known := coords[dim].tolist()):
                 raise unknown(dim, label, known)
-            values = values.take(known.index(label), axis=1 + list(coords).index(dim))
+            at, axis = known.index(label), list(coords).index(dim)
+            values = values.take(at, axis=1 + axis)
+            modelled = None if modelled is None else np.asarray(modelled.take(at, axis=axis))
             del coords[dim]
         name = f"{self.name} [{', '.join(map(str, labels.values()))}]"
-        return replace(self, values=values, coords=coords, name=name)
+        return replace(self, values=values, coords=coords, name=name, modelled=modelled)
 
     def to_frame(self, prob: float = 0.95) -> pd.DataFrame:
-        """One row for each element: ``mean``, ``sd``, ``lower`` and ``upper``."""
+        """One row for each element: ``mean``, ``sd``, ``lower`` and ``upper``.
+
+        If the model had to answer for some subgroups, ``source`` is ``"model"`` for those and
+        ``"design"`` for the others. If a few extreme draws sway a mean, there is a ``median`` too.
+        """
         mean, lower, upper = mean_and_interval(self.columns, check_probability("prob", prob)).T
         sd = self.columns.std(axis=0, ddof=1)
-        return pd.DataFrame({"mean": mean, "sd": sd, "lower": lower, "upper": upper}, self._index)
+        frame = pd.DataFrame({"mean": mean, "sd": sd, "lower": lower, "upper": upper}, self._index)
+        if self._unstable.any():
+            frame.insert(0, "median", np.median(self.columns, axis=0))
+        if self.modelled is not None:
+            frame["source"] = np.where(self.modelled.ravel(), "model", "design")
+        return frame
 
     def plot(self, ax: Axes | None = None, *, prob: float = 0.95) -> Axes:
         """Densities of a few elements, intervals of many, or a curve along ``q`` or ``x``."""
-        frame = self.to_frame(prob)
+        frame, title, label = self.to_frame(prob), self.name, self.axis_label
+        if "median" in frame:
+            frame["mean"], title = frame["median"], f"{title}: medians"
         along = [i for i, dim in enumerate(self.coords) if dim in ("q", "x")]
         if along and len(list(self.coords.values())[along[0]]) > 1:
-            return plot_curves(frame, along[0], self.name, self.axis_label, self.null, ax)
-        if len(frame) > _MOST_DENSITIES:
-            return plot_forest(frame, self.name, self.axis_label, self.null, ax)
-        return plot_densities(self.columns, frame, self.name, self.axis_label, self.null, ax)
+            return plot_curves(frame, along[0], title, label, self.null, ax)
+        if len(frame) > _MOST_DENSITIES or "median" in frame or self.modelled is not None:
+            return plot_forest(frame, title, label, self.null, ax)
+        return plot_densities(self.columns, frame, title, label, self.null, ax)
 
     @property
     def columns(self) -> Array:
         """The draws as (draws, elements)."""
         return self.values.reshape(len(self.values), -1)
+
+    @cached_property
+    def _unstable(self) -> Array:
+        """Where the SD exceeds the whole 95% interval, so that the mean changes with the seed."""
+        _, lower, upper = mean_and_interval(self.columns, 0.95).T
+        with np.errstate(all="ignore"):
+            return (upper > lower) & (self.columns.std(axis=0) > upper - lower)
 
     @property
     def _index(self) -> pd.Index:
@@ -118,6 +146,9 @@ class Estimate(Reported):
     def table(self) -> pd.DataFrame:
         """The frame as reports show it."""
         table = self.to_frame().rename(columns={"lower": "2.5%", "upper": "97.5%"})
+        if "median" in table:
+            table["median"] = table["median"].where(self._unstable)
+            table.loc[self._unstable, ["mean", "sd"]] = np.nan
         if self.null is not None:
             table[f"P(>{self.null:g})"] = (self.columns > self.null).mean(axis=0)
         return table
@@ -125,7 +156,8 @@ class Estimate(Reported):
     def _report(self) -> Report:
         title = f"{self.name}: {self.axis_label}" if self.axis_label else self.name
         table = self.table() if self.coords else self.table().set_axis([""])
-        return Report(title, tables={"": table}, notes=[self.note] if self.note else [])
+        notes = [self.note, UNSTABLE_MEAN * bool(self._unstable.any())]
+        return Report(title, tables={"": table}, notes=[note for note in notes if note])
 
 
 def labelled_draws(values: Array, chains: int, coords: Mapping[str, pd.Index]) -> xr.DataArray:

@@ -7,6 +7,7 @@ import numbers
 import os
 import warnings
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -50,6 +51,19 @@ def unknown(kind: str, name: object, valid: Iterable[object]) -> CausalImputeErr
     nearest = difflib.get_close_matches(str(name).strip().casefold(), folded, n=1, cutoff=0.6)
     hint = f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
     return CausalImputeError(f"Unknown {kind} {name!r}.{hint} Valid: {listing(valid, 40)}.")
+
+
+def require_finite(what: str, values: Any, units: Any = None) -> None:
+    """The one check that every result passes. `units` label the first axis, if it is theirs."""
+    if not (finite := np.isfinite(values)).all():
+        lost = ~finite.reshape(len(finite), -1).all(axis=1)
+        where = (
+            f"in {lost.mean():.1%} of draws" if units is None else f"at {listing(units[lost], 4)}"
+        )
+        raise CausalImputeError(
+            f"{what} is too large to compute {where}. Look for a covariate or an outcome far from "
+            "the others, or use narrower priors or another family."
+        )
 
 
 def check_choice(name: str, value: object, choices: Sequence[str]) -> None:

@@ -2,24 +2,34 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, Self
 
 from causalimpute.arrays import Seed, as_seed
 from causalimpute.effects.averages import AverageEffects
+from causalimpute.effects.misfit import Review
 from causalimpute.exceptions import check_count
-from causalimpute.imputation import Imputation, impute
-from causalimpute.imputation.totals import Totals
+from causalimpute.imputation.estimands import Imputation
+from causalimpute.imputation.imputer import Imputer
+from causalimpute.inference.reference import find_evidence
 from causalimpute.outcome_model import OutcomeModel
 
 
 class Fitted(AverageEffects):
     def __init__(self, outcome_model: OutcomeModel) -> None:
-        super().__init__(outcome_model)
-        self._totals = Totals(outcome_model, outcome_model.seed)
+        super().__init__(outcome_model, partial(find_evidence, outcome_model))
+        self._imputer = Imputer(self.review, outcome_model.seed)
 
     def thin(self, draws: int) -> Self:
         """Results with only `draws` from each chain, which makes work on many units quicker."""
         return type(self)(self.outcome_model.thin(check_count("draws", draws)))
+
+    def noting(self, notes: list[str]) -> Self:
+        """The same results for a report, which adds any misfit to `notes` and does not warn."""
+        quiet = object.__new__(type(self))
+        vars(quiet).update(vars(self), review=Review(self.review.population, notes))
+        vars(quiet).update(_imputer=Imputer(quiet.review, self.outcome_model.seed))
+        return quiet
 
     def impute(
         self, rho: Any, *, noise: bool = True, shift: Any = None, random_seed: Seed = None
@@ -39,7 +49,7 @@ class Fitted(AverageEffects):
         random_seed
             By default the fit's, so that every rho has the same random numbers.
         """
-        totals = self._totals
+        imputer = self._imputer
         if random_seed is not None:
-            totals = Totals(self.outcome_model, as_seed(random_seed))
-        return impute(totals, rho, noise, shift)
+            imputer = Imputer(self.review, as_seed(random_seed))
+        return imputer.impute(rho, noise, shift)

@@ -2,50 +2,53 @@
 
 from __future__ import annotations
 
-import itertools
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.linalg import solve_triangular
 
 from causalimpute.checks.overlap import extrapolation_note
+from causalimpute.design import Design
 from causalimpute.design.frames import describe_gaps
 from causalimpute.display.report import Report
 from causalimpute.effects.contrasts import effect_label
-from causalimpute.estimate import Estimate
+from causalimpute.effects.design_based import Assignment
+from causalimpute.effects.sets import Sets
+from causalimpute.estimate import UNSTABLE_MEAN, Estimate
 from causalimpute.fitted import Fitted
 from causalimpute.inference.convergence import diagnose, problems
+from causalimpute.outcome_model import OutcomeModel
 from causalimpute.posterior import Posterior
-from causalimpute.priors import Prior, support
-from causalimpute.spec import Coefficients, Spec
+from causalimpute.spec import Spec
 
 # Imputed values (draws x units x missing arms) that a summary may draw, for each rho.
-_MOST_IMPUTED = {True: 40_000_000, False: 6_000_000}  # by whether the family is Gaussian
+_MOST_IMPUTED = {True: 40_000_000, False: 6_000_000}  # by whether the errors are normal
 _MOST_PREDICTED = 200_000_000
 _LEAST_DRAWS = 400
 _MOST_PARAMETERS = 80
 _LEVELS = (0.25, 0.5, 0.75)
+_WHAT_TO_REPORT = (
+    "Report the population rows: they rest on random assignment alone. The conditional row also "
+    "needs the model to be right, and the finite-sample rows need rho too."
+)
 
 type _Tables = dict[str, pd.DataFrame]
 
 
-def _facts(spec: Spec) -> dict[str, str]:
-    design = spec.design
+def _facts(design: Design, family: str) -> dict[str, str]:
     observed, missing = design.counts
     event = f" (event: {design.outcome_levels[1]})" if design.outcome_levels else ""
     arms = [f"{arm}: {size:,}" for arm, size in zip(design.arms, observed + missing)]
     if design.arms[0] != "control":
         arms[0] = arms[0].replace(f"{design.arms[0]}:", f"{design.arms[0]} (control):", 1)
-    scaled = any("sigma" in regression.scalars for regression in spec.regressions)
     facts = {
-        "Formula": design.formula,
+        "Formula": design.formula or "none: your own PyMC model",
         "Outcome": design.outcome
         + event
         + (f", exposure {design.exposure}" if design.exposure else ""),
         "Treatment": design.treatment,
         "Units by arm": f"{'; '.join(arms)}; in all {design.size:,}",
-        "Family": spec.family.name + (f", {spec.variance} variance" if scaled else ""),
+        "Family": family,
     }
     if design.groupings:
         groups = {grouping.name: len(grouping.levels) for grouping in design.groupings}
@@ -58,6 +61,12 @@ def _facts(spec: Spec) -> dict[str, str]:
         lost = "; ".join(f"{arm}: {count:,} ({rate:.1%})" for arm, count, rate in rates)
         facts["Attrition"] = f"{lost}; imputed as missing at random"
     return facts
+
+
+def _describe_family(spec: Spec) -> str:
+    text = spec.family.name + (f", {spec.variance} variance" if spec.has_scale else "")
+    terms = spec.design.scale_terms
+    return text if terms is None else f"{text}; log(sigma) ~ {terms.formula}"
 
 
 def _coefficient_note(spec: Spec) -> str:
@@ -73,118 +82,122 @@ def _coefficient_note(spec: Spec) -> str:
 
 
 def describe_model(spec: Spec) -> Report:
-    rows: list[tuple[str, str]] = []
-    for regression in spec.regressions:
-        rows += zip(spec.coef_labels(regression), _coefficient_priors(regression.coefficients))
-        for name, scalars in regression.scalars.items():
-            for label, prior in zip(spec.labelled(regression, scalars.labels), scalars.priors):
-                cut = f", above {scalars.lower:g}" if support(prior)[0] < scalars.lower else ""
-                rows.append((label, "LKJ(eta=2)" if name.endswith("_vine") else f"{prior}{cut}"))
     notes = [_coefficient_note(spec)]
     if any(len(regression.coefficients.defaulted) for regression in spec.regressions):
         notes.append(
             "Default priors are scaled to the data and jointly normal; marginals are shown."
         )
-    table = pd.DataFrame(rows, columns=["", "prior"]).set_index("")
-    return Report("Potential-outcomes model", _facts(spec), {"Parameter": table}, notes)
+    facts, table = _facts(spec.design, _describe_family(spec)), spec.prior_table().to_frame()
+    return Report("Potential-outcomes model", facts, {"Parameter": table}, notes)
 
 
-def _coefficient_priors(coefficients: Coefficients) -> list[str]:
-    root = coefficients.scaled_root
-    sds = np.linalg.norm(solve_triangular(root, np.eye(len(root))), axis=1)
-    return [
-        f"{Prior('Normal', mu=float(mean) + 0.0, sigma=float(sd))}, default"
-        if prior.name == "Default"
-        else str(prior)
-        for prior, mean, sd in zip(coefficients.priors, coefficients.mean, sds)
-    ]
-
-
-def describe_results(posterior: Posterior) -> Report:
-    settings = posterior.run.settings
-    run = f"{posterior.run.sampler}, {settings.chains} chains of {settings.draws:,} draws"
+def describe_results(model: OutcomeModel) -> Report:
+    family, sampler = model.family.name, "user"
+    if isinstance(model, Posterior):
+        family, sampler = _describe_family(model.spec), model.run.sampler
+    run = f"{sampler}, {model.chains} chains of {model.size // model.chains:,} draws"
     notes = ["Ask for summary(), ate() or impute(rho)."]
-    return Report("Results", _facts(posterior.spec) | {"Sampler": run}, notes=notes)
+    return Report("Results", _facts(model.design, family) | {"Sampler": run}, notes=notes)
 
 
-def summarise(results: Fitted, posterior: Posterior, rho: Any) -> Report:
-    spec, design, settings = posterior.spec, posterior.design, posterior.run.settings
-    facts = describe_results(posterior).facts
-    notes = [_coefficient_note(spec)]
+def summarise(results: Fitted, *rest: Any) -> Report:
+    rho = rest[-1]
+    model, notes = results.outcome_model, [_WHAT_TO_REPORT]
+    results = results.noting(notes)
+    title = effect_label(model.design)
+    tables = {title[0].upper() + title[1:]: _rows(_population(results, notes))}
+    tables |= _finite_sample(results, rho, notes)
+    tables |= _parameters(model, notes)
+    notes += [UNSTABLE_MEAN] * any("median" in table for table in tables.values())
+    if isinstance(model, Posterior):
+        found = [_coefficient_note(model.spec), extrapolation_note(model.design), *problems(model)]
+    else:
+        found = list(model.problems)
+    facts = describe_results(model).facts
+    title = "Bayesian imputation of potential outcomes"
+    return Report(title, facts, tables, notes + [note for note in found if note])
 
-    tables = _average_effects(results, posterior, notes)
-    tables |= _finite_sample(results, posterior, [0, 1] if rho is None else [rho], notes)
 
-    draws = posterior.parameter_draws
-    if draws.shape[1] > _MOST_PARAMETERS:
-        slopes = np.flatnonzero(np.tile(design.roles, len(spec.regressions)) == "slope")
-        hidden = slopes[max(len(slopes) - draws.shape[1] + _MOST_PARAMETERS, 0) :]
-        draws = draws.iloc[:, np.delete(np.arange(draws.shape[1]), hidden)]
-        notes.append(f"{len(hidden):,} more slopes are in params, bse and conf_int().")
-    table = Estimate(draws.to_numpy(), settings.chains, "", {"": draws.columns}, null=None).table()
-    diagnostics = diagnose(draws.to_numpy(), settings.chains)
-    tables["Parameter"] = table.assign(
-        **{n: column.to_numpy() for n, column in diagnostics.items()}
-    )
-    notes += [note for note in (extrapolation_note(design), *problems(posterior)) if note]
-    return Report("Bayesian imputation of potential outcomes", facts, tables, notes)
+def _population(results: Fitted, notes: list[str]) -> dict[str, Estimate]:
+    """The rows that need no rho, with notes on what the population's rest on."""
+    model, population = results.outcome_model, results.review.population
+    design, everyone = model.design, Sets(model.design, by_arm=False)
+    rows = {"Population ATE": results.ate()}
+    found = population.means(everyone)
+    notes += Assignment.of(design).describe()
+    if not found.estimates:
+        notes.append("This file kept no design-based estimate, so every row rests on the model.")
+    elif found.share.min() < 0.5:
+        notes.append(
+            "An arm has few units, clusters or events, so the population ATE leans on the model."
+        )
+
+    draws = model.size
+    if model.linear is None and (design.groupings or not isinstance(model, Posterior)):
+        # These cost a prediction for every draw of every distinct unit.
+        draws = _MOST_PREDICTED // (4 * len(design.rows.units.distinct()[0]) * len(design.arms))
+    if used := _within_budget(results, draws, "Conditional effects", 'ate("conditional")', notes):
+        rows["Conditional ATE"] = used.ate("conditional")
+
+    if not model.family.binary and not design.outcome_levels and design.in_memory is not None:
+        quantiles = population.quantiles(everyone)
+        for level in _LEVELS:
+            if quantiles.supported(level).all() and quantiles.at(level)[1].all():
+                rows[f"Population QTE {level:.2f}"] = results.qte(level)
+    return rows
 
 
 def _within_budget(
-    results: Fitted, posterior: Posterior, draws: int, what: str, call: str, notes: list[str]
+    results: Fitted, draws: int, what: str, call: str, notes: list[str]
 ) -> Fitted | None:
     """The results with no more than `draws`, or None if that is too few. A note says which."""
-    if draws >= posterior.size:
+    model = results.outcome_model
+    if draws >= model.size:
         return results
     if draws < _LEAST_DRAWS:
         notes.append(f"{what} are left out at this size. For them, call {call}.")
         return None
-    each = max(draws // posterior.chains, 1)
-    notes.append(f"{what} use {each * posterior.chains:,} draws here; {call} uses all.")
-    return results.thin(each)
+    each = max(draws // model.chains, 1)
+    notes.append(f"{what} use {each * model.chains:,} draws here; {call} uses all.")
+    return results.thin(each).noting(notes)
 
 
-def _average_effects(results: Fitted, posterior: Posterior, notes: list[str]) -> _Tables:
-    """Through a nonlinear link they cost a prediction for every draw of every distinct unit."""
-    design, family, draws = posterior.design, posterior.spec.family, posterior.size
-    if not family.additive:
-        per_draw = len(design.rows.units.distinct()[0]) * len(design.arms) * len(family.parts)
-        draws = _MOST_PREDICTED // (per_draw * (4 if design.groupings else 1))
-    used = _within_budget(results, posterior, draws, "Average effects", "ate()", notes)
-    if used is None:
-        return {}
-    averages = {"Population ATE": used.ate(), "Conditional ATE": used.ate("conditional")}
-    title = effect_label(design)
-    return {title[0].upper() + title[1:]: _rows(averages)}
-
-
-def _finite_sample(
-    results: Fitted, posterior: Posterior, rhos: list[Any], notes: list[str]
-) -> _Tables:
-    """A Gaussian ATE costs nothing per row. All else imputes every unit in every draw."""
-    design, family = posterior.design, posterior.spec.family
-    imputations = [results.impute(rho) for rho in rhos]
-    draws = _MOST_IMPUTED[family.linear] // (design.size * (len(design.arms) - 1))
-    quantiles = not family.binary and design.in_memory is not None
-    if not family.linear:
-        used = _within_budget(
-            results, posterior, draws, "Finite-sample effects", "impute(rho).ate()", notes
-        )
+def _finite_sample(results: Fitted, rho: Any, notes: list[str]) -> _Tables:
+    """With normal errors the ATE costs nothing per row. All else imputes every unit."""
+    model, rhos = results.outcome_model, [0, 1] if rho is None else [rho]
+    design, normal = model.design, model.linear is not None and model.linear.sigma is not None
+    results.impute(rhos[0])  # refuses a bad rho, even if no row is shown
+    draws = _MOST_IMPUTED[normal] // (design.size * (len(design.arms) - 1))
+    quantiles = rho is not None and not model.family.binary and design.in_memory is not None
+    if not normal:
+        used = _within_budget(results, draws, "Finite-sample effects", "impute(rho).ate()", notes)
         if used is None:
             return {}
-        imputations = [used.impute(rho) for rho in rhos]
-    elif quantiles and draws < posterior.size:
+        results = used
+    elif quantiles and draws < model.size:
         quantiles = False
-        notes.append(
-            "QTEs are left out at this size. For them, call impute(rho).qte([0.25, 0.5, 0.75])."
-        )
+        notes.append("Finite-sample QTEs are left out at this size. Call impute(rho).qte().")
+    imputations = [results.impute(rho) for rho in rhos]
     rows = {f"ATE, {imputation.assumption}": imputation.ate() for imputation in imputations}
     if quantiles:
-        estimates = [imputation.qte(_LEVELS) for imputation in imputations]
-        for q, (imputation, estimate) in itertools.product(_LEVELS, zip(imputations, estimates)):
-            rows[f"QTE {q:.2f}, {imputation.assumption}"] = estimate.sel(q=q)
-    notes.append("Finite-sample rows depend on rho, which the data cannot tell.")
+        effects, assumption = imputations[0].qte(_LEVELS), imputations[0].assumption
+        rows |= {f"QTE {q:.2f}, {assumption}": effects.sel(q=q) for q in _LEVELS}
     return {"Finite sample": _rows(rows)}
+
+
+def _parameters(model: OutcomeModel, notes: list[str]) -> _Tables:
+    draws = model.parameter_draws
+    if (excess := draws.shape[1] - _MOST_PARAMETERS) > 0 and isinstance(model, Posterior):
+        slopes = np.flatnonzero(np.tile(model.design.roles, len(model.spec.regressions)) == "slope")
+        hidden = slopes[-excess:]
+        draws = draws.iloc[:, np.delete(np.arange(draws.shape[1]), hidden)]
+        notes.append(f"{len(hidden):,} more slopes are in params, bse and conf_int().")
+    elif excess > 0:
+        draws = draws.iloc[:, :_MOST_PARAMETERS]
+        notes.append(f"{excess:,} more parameters are in idata.")
+    table = Estimate(draws.to_numpy(), model.chains, "", {"": draws.columns}, null=None).table()
+    diagnostics = diagnose(draws.to_numpy(), model.chains)
+    return {"Parameter": table.assign(**{n: c.to_numpy() for n, c in diagnostics.items()})}
 
 
 def _rows(estimates: dict[str, Estimate]) -> pd.DataFrame:
@@ -194,4 +207,5 @@ def _rows(estimates: dict[str, Estimate]) -> pd.DataFrame:
         tables.append(
             table.set_axis([f"{name}: {arm}" for arm in table.index] if estimate.coords else [name])
         )
-    return pd.concat(tables)
+    table = pd.concat(tables)
+    return table[sorted(table, key=lambda column: column not in ("median", "mean"))]

@@ -7,16 +7,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from causalimpute.arrays import Array, Stream, generator, mean_and_interval, sorted_quantiles
-from causalimpute.checks.design_based import design_based
 from causalimpute.display.predictive import plot_check
 from causalimpute.display.report import Report, Reported
 from causalimpute.effects.contrasts import effect_label, mean_label
+from causalimpute.effects.design_based import Assignment
+from causalimpute.effects.sets import Sets
 from causalimpute.exceptions import check_count, check_probability
 from causalimpute.fitted import Fitted
 from causalimpute.inference.convergence import require_draws
-from causalimpute.posterior import Posterior
+from causalimpute.outcome_model import OutcomeModel
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -53,7 +55,7 @@ def _describe(outcomes: Array, ranks: Array) -> Array:
     return np.column_stack([outcomes.mean(axis=1), spread, zeros, quantiles, outcomes[:, ranks]])
 
 
-def _replicate(posterior: Posterior, arm: int, max_units: int) -> _Arm:
+def _replicate(posterior: OutcomeModel, arm: int, max_units: int) -> _Arm:
     """Draw the arm's observed outcomes afresh, for the same units in the same groups."""
     rows, seed = posterior.design.rows, posterior.seed
     members = np.flatnonzero((rows.arm == arm) & ~np.isnan(rows.y))
@@ -82,8 +84,8 @@ class Check(Reported):
     >>> zeros = check.to_frame().query("statistic == 'share of zeros'")
     >>> zeros["observed"].round(2).tolist(), zeros["upper"].tolist()
     ([0.35, 0.24], [0.0, 0.0])
-    >>> check.effects().round().loc[1, ["method", "estimate", "se"]].to_dict()
-    {'method': "Lin's regression, HC2", 'estimate': 1636.0, 'se': 645.0}
+    >>> check.effects().round().loc[2, ["method", "estimate"]].to_dict()
+    {'method': 'Design-based', 'estimate': 1636.0}
     """
 
     def __init__(self, results: Fitted, draws: int, max_units: int) -> None:
@@ -93,9 +95,13 @@ class Check(Reported):
         posterior = posterior.thin(-(-check_count("draws", draws, least=100) // posterior.chains))
         self._family = posterior.family
         self._arms = [_replicate(posterior, k, max_units) for k in range(len(self._design.arms))]
-        self._design_based = design_based(self._design)
-        targets = ["population", "conditional"] if self._design.groupings else ["population"]
-        self._effects = {f"Model, {target} ATE": results.ate(target) for target in targets}
+        self._notes: list[str] = []
+        results = results.noting(self._notes)
+        self._effects = {
+            "Population ATE": results.ate(),
+            "Conditional ATE": results.ate("conditional"),
+        }
+        (self._design_based,) = results.review.population.means(Sets(self._design, False)).estimates
 
     def to_frame(self, prob: float = 0.95) -> pd.DataFrame:
         """A row for each ``arm`` and ``statistic``.
@@ -126,14 +132,19 @@ class Check(Reported):
         return frame.reset_index(drop=True)
 
     def effects(self, prob: float = 0.95) -> pd.DataFrame:
-        """Each ``arm``'s average effect by each ``method``: the model, and the design-based one.
+        """Each ``arm``'s ATE by each ``method``: population, conditional and design-based.
 
-        The columns are ``estimate``, ``se``, ``lower`` and ``upper``; for the model, the first
-        two are the posterior mean and SD.
+        The columns are ``estimate``, ``se``, ``lower`` and ``upper``; but for the last method, the
+        first two are the posterior mean and SD.
         """
         names = {"mean": "estimate", "sd": "se"}
         tables = {name: e.to_frame(prob).rename(columns=names) for name, e in self._effects.items()}
-        tables[self._design_based.method] = self._design_based.to_frame(prob)
+        found = self._design_based
+        if (found.sampled >= 2).all():  # one unit or cluster shows nothing of its arm's variance
+            estimate, se = found.effect[0], np.sqrt(found.effect_variance[0])
+            reach = special.stdtrit(found.effect_dof[0], (1 + prob) / 2) * se
+            ends = {"lower": estimate - reach, "upper": estimate + reach}
+            tables["Design-based"] = pd.DataFrame({"estimate": estimate, "se": se} | ends)
         return pd.DataFrame(
             {"arm": arm, "method": method, **table.iloc[k]}
             for k, arm in enumerate(self._design.arms[1:])
@@ -179,11 +190,16 @@ class Check(Reported):
             )
         else:
             notes.append("No statistic is far from what the model predicts.")
-        notes.append("The last estimate needs no model of the outcome, if arms were randomized.")
+        slopes = "each arm's own" if self._design_based.lin else "the formula's"
+        notes.append(
+            "The design-based estimate is what corrects the population ATE. It has no prior"
+            + (f", and adjusts by {slopes} slopes." if len(design.origin) > 1 else ".")
+        )
+        notes += Assignment.of(design).describe() + self._notes
         checked, observed = sum(arm.size for arm in self._arms), int(design.counts[0].sum())
         sample = f", at random from {observed:,}" if checked < observed else ""
         facts = {
             "Family": self._family.name,
             "Replications": f"{len(self._arms[0].replicated):,} of {checked:,} units{sample}",
         }
-        return Report("Posterior predictive check", facts, tables, notes + self._design_based.notes)
+        return Report("Posterior predictive check", facts, tables, notes)

@@ -11,8 +11,9 @@ from causalimpute.arrays import Array, Stream, blocks, generator
 from causalimpute.design.triangle import merge, sizes, sums
 from causalimpute.display.predictive import plot_prior_predictive
 from causalimpute.display.report import Report, Reported
-from causalimpute.effects.contrasts import Contrasts, Sets
+from causalimpute.effects.contrasts import Contrasts
 from causalimpute.effects.expected import expected_means
+from causalimpute.effects.sets import Sets
 from causalimpute.estimate import Estimate
 from causalimpute.exceptions import check_count, check_probability
 from causalimpute.inference.prior_draws import draw_prior
@@ -53,8 +54,8 @@ class PriorPredictive(Reported):
         self._design, self._family = spec.design, spec.family
         # Heavy-tailed priors can overflow a link, which the report then says.
         with np.errstate(all="ignore"):
-            means = expected_means(prior, Sets.of(spec.design, None, False), False, None)
-            contrasts = Contrasts(prior, "Prior", lambda sets: means)
+            means = expected_means(prior, Sets.of(spec.design, None, False), False)
+            contrasts = Contrasts(prior, "Prior", lambda sets: means, finite=False)
             self.ate = contrasts.difference("ATE", None, None)
             self.arm_means = contrasts.arm_means(None)
             self.outcome: Estimate | None = None

@@ -25,17 +25,15 @@ def row_labels(index: pd.Index) -> list[str]:
 
 
 def density(draws: Array) -> tuple[Array, Array]:
-    """A smoothed histogram, without the outermost draws that would stretch the axis."""
-    from scipy.ndimage import gaussian_filter1d
+    """ArviZ's kernel estimate, without the outermost draws that would stretch the axis."""
+    from arviz_stats.base import array_stats
 
-    low, first, third, high = np.quantile(draws, [0.002, 0.25, 0.75, 0.998])
+    low, high = np.quantile(draws, [0.001, 0.999], method="nearest")
     if high - low <= 1e-12 * abs(high):
         return np.array([low, low]), np.array([0.0, 1.0])
-    width = 0.9 * ((third - first) / 1.34 or draws.std()) * len(draws) ** -0.2
-    span = max(low - 2 * width, draws.min()), min(high + 2 * width, draws.max())
-    counts, edges = np.histogram(draws, 400, span)
-    step = edges[1] - edges[0]
-    return edges[:-1] + step / 2, gaussian_filter1d(counts / (len(draws) * step), width / step)
+    standard = (draws[(draws >= low) & (draws <= high)] - low) / (high - low)
+    x, height, _ = array_stats.kde(standard, bw="silverman")
+    return low + (high - low) * x, height / (high - low)
 
 
 def _point_masses(draws: Array) -> tuple[Array, Array]:
@@ -93,11 +91,22 @@ def plot_forest(
         position = np.arange(len(frame))[::-1]
         ax.hlines(position, frame["lower"], frame["upper"], linewidth=1.6, alpha=0.6)
         ax.plot(frame["mean"], position, "o", markersize=4)
+        _mark_modelled(ax, frame, position)
         ax.set_yticks(position, [literal(text) for text in row_labels(frame.index)])
         ax.set(ylabel=literal(", ".join(map(str, names))), ylim=(-0.6, len(frame) - 0.4))
     reference_line(ax, null, vertical=True)
     ax.set(title=literal(title), xlabel=literal(label))
     return ax
+
+
+def _mark_modelled(ax: Axes, frame: pd.DataFrame, position: Array) -> None:
+    if "source" in frame and (modelled := (frame["source"] == "model").to_numpy()).any():
+        centres = frame["mean"][modelled], position[modelled]
+        ax.plot(*centres, "o", markersize=5, color="C3", markerfacecolor="white", zorder=4)
+        note = "Hollow: from the model, not from the subgroup alone"
+        ax.annotate(
+            note, (1, 0), (0, -42), "axes fraction", "offset points", ha="right", color="C3"
+        )
 
 
 def _ranked(frame: pd.DataFrame, ax: Axes) -> Axes:
@@ -115,6 +124,7 @@ def _ranked(frame: pd.DataFrame, ax: Axes) -> Axes:
         lines += ax.plot(piece["mean"], rank, "o", markersize=2.5, zorder=3)
         colour = lines[-1].get_color()
         ax.hlines(rank, piece["lower"], piece["upper"], colour, linewidth=0.7, alpha=0.3)
+        _mark_modelled(ax, piece, rank)
     if split is not None:
         legend(ax, lines, [key for key, _ in pieces], str(names.pop(split) or ""), beside=True)
     ax.set_ylabel(literal(", ".join([*(str(name) for name in names if name), "ranked"])))

@@ -18,7 +18,7 @@ _WIDTH = 88
 _MOST_ROWS = 80
 # Columns in the units of their row, shown to the precision that the row's SD supports.
 _IN_ROW_UNITS = {"mean", "estimate", "sd", "se", "lower", "upper", "observed", "2.5%", "97.5%"}
-_IN_ROW_UNITS |= {"predicted"}
+_IN_ROW_UNITS |= {"predicted", "median"}
 _PLACES = {"prior": 3, "likelihood": 3, "weight": 2}
 _PLACES |= dict.fromkeys(["elpd", "elpd_diff", "dse", "p_loo"], 1)
 

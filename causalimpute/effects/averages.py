@@ -1,23 +1,35 @@
-"""The average effects of `Results`, whose docstring explains the arguments that they share."""
+"""Population and conditional effects. The docstring of `Results` explains their arguments."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from causalimpute.arrays import Array
-from causalimpute.effects.contrasts import Contrasts, Sets, attrition_shift
-from causalimpute.effects.expected import expected_means
+from causalimpute.effects.contrasts import Contrasts, attrition_shift
+from causalimpute.effects.evidence import Evidence
+from causalimpute.effects.expected import expected_means, shifted
+from causalimpute.effects.misfit import Review
+from causalimpute.effects.population import Population
+from causalimpute.effects.quantiles import PLOTTED_LEVELS, check_levels
+from causalimpute.effects.sets import Sets
 from causalimpute.estimate import Estimate
 from causalimpute.exceptions import CausalImputeError, check_choice
 from causalimpute.outcome_model import OutcomeModel
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 
 class AverageEffects:
-    def __init__(self, outcome_model: OutcomeModel) -> None:
+    def __init__(self, outcome_model: OutcomeModel, find_evidence: Callable[[], Evidence]) -> None:
         self.outcome_model, self._design = outcome_model, outcome_model.design
-        self._means: dict[tuple[bool, bool], Array] = {}
+        self.review = Review(Population(outcome_model, find_evidence))
+        self._conditional: dict[bool, Array] = {}
 
     def ate(
         self, target: str = "population", *, by: Any = None, versus: Any = None, shift: Any = None
@@ -65,17 +77,57 @@ class AverageEffects:
         """The probability that each arm has the best mean outcome."""
         return self._contrasts(target, None).prob_best(higher_is_better)
 
+    def qte(self, q: Any = (0.25, 0.5, 0.75), *, by: Any = None, versus: Any = None) -> Estimate:
+        """Population quantile effects, at one level or many. They rest on the design alone.
+
+        Examples
+        --------
+        >>> res = ci.Model("re78 ~ treat", nsw).fit(random_seed=1)
+        >>> res.qte(0.1).interval()  # a tenth earned nothing, with training or without
+        (0.0, 0.0)
+        """
+        levels, contrasts = check_levels(q), self._contrasts("population", None)
+        base, others = contrasts.pair(versus)
+        sets = Sets.of(self._design, by, by_arm=False)
+        quantiles = self.review.population.quantiles(sets)
+        draws = np.stack([quantiles.require(level) for level in levels], axis=-1)
+        effects = (draws[:, :, others] - draws[:, :, [base]]).swapaxes(1, 2)
+        return contrasts.by_level(effects, sets, levels, others, np.ndim(q) == 0)
+
+    def plot_qte(self, q: Any = None, ax: Axes | None = None, *, prob: float = 0.95) -> Axes:
+        """Plot the quantile effects as a curve, by default from 0.05 to 0.95."""
+        if q is None:
+            quantiles = self.review.population.quantiles(Sets(self._design, False))
+            q = [level for level in PLOTTED_LEVELS if quantiles.supported(level).all()] or 0.5
+        return self.qte(q).plot(ax, prob=prob)
+
     def _contrasts(self, target: str, shift: Any) -> Contrasts:
         if isinstance(target, str) and target.casefold().startswith(("finite", "sample")):
             raise CausalImputeError("Finite-sample effects depend on rho: use impute(rho).ate().")
         check_choice("target", target, ["population", "conditional"])
-        population, amounts = target == "population", attrition_shift(self._design, shift)
+        amounts = attrition_shift(self._design, shift)
+        if target == "conditional":
+            return Contrasts(self.outcome_model, "Conditional", partial(self._reviewed, amounts))
+        population = self.review.population
 
         def means(sets: Sets) -> Array:
-            if sets.by is not None or amounts is not None:
-                return expected_means(self.outcome_model, sets, population, amounts)
-            if (key := (population, sets.by_arm)) not in self._means:
-                self._means[key] = expected_means(self.outcome_model, sets, population, None)
-            return self._means[key].copy()
+            draws = population.means(sets).draws
+            return draws.copy() if amounts is None else population.shifted(sets, draws, amounts)
 
-        return Contrasts(self.outcome_model, target.capitalize(), means)
+        def share(sets: Sets) -> Array:
+            return population.means(sets).share
+
+        return Contrasts(self.outcome_model, "Population", means, share=share)
+
+    def _reviewed(self, shift: Array | None, sets: Sets) -> Array:
+        means = self.conditional_means(sets)
+        self.review.averages(sets, means)
+        return means if shift is None else shifted(self.outcome_model, sets, means, shift, False)
+
+    def conditional_means(self, sets: Sets) -> Array:
+        """The model's own (draws, sets, arms), with no review."""
+        if sets.subgroups is not None:
+            return expected_means(self.outcome_model, sets, False)
+        if sets.by_arm not in self._conditional:
+            self._conditional[sets.by_arm] = expected_means(self.outcome_model, sets, False)
+        return self._conditional[sets.by_arm].copy()

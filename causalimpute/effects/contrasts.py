@@ -5,8 +5,9 @@ Population, conditional and finite-sample effects differ only in how those means
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,79 +15,24 @@ import pandas as pd
 
 from causalimpute.arrays import Array
 from causalimpute.design import Design
-from causalimpute.design.triangle import merge, reduce_strata, sizes
+from causalimpute.effects.sets import Sets
 from causalimpute.estimate import Estimate
-from causalimpute.exceptions import CausalImputeError, check_number, listing
+from causalimpute.exceptions import CausalImputeError, check_number, listing, require_finite
 from causalimpute.outcome_model import OutcomeModel
 
 
 @dataclass(frozen=True)
-class Sets:
-    """A division of the units by subgroup, and within that by assigned arm if `by_arm`."""
-
-    design: Design
-    by_arm: bool
-    by: Any = None
-    subgroup: Array | None = None  # None without `by`, and on Dask
-    labels: pd.Index | None = None
-    known_factors: Array | None = None  # (subgroups, strata, ...), if no rows need be read
-
-    @classmethod
-    def of(cls, design: Design, by: Any, by_arm: bool) -> Sets:
-        if by is None:
-            return cls(design, by_arm, known_factors=design.factors[None])
-        if design.partitions is not None:
-            factors, labels = design.partitions.reduce_by(by)
-            return cls(design, by_arm, by, None, labels, factors)
-        return cls(design, by_arm, by, *design.rows.subgroups(by))
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        subgroups = 1 if self.labels is None else len(self.labels)
-        return subgroups, len(self.design.arms) if self.by_arm else 1
-
-    @property
-    def count(self) -> int:
-        return self.shape[0] * self.shape[1]
-
-    def codes(self) -> Array:
-        arm = self.design.rows.arm
-        code = np.zeros(len(arm), np.intp) if self.subgroup is None else self.subgroup
-        return code * self.shape[1] + arm if self.by_arm else code
-
-    def factors(self) -> Array:
-        if self.known_factors is None:
-            basis = self.design.rows.units.basis
-            return reduce_strata(basis, np.zeros(len(basis)), self.codes(), self.count)
-        width = self.known_factors.shape[-1]
-        pieces = self.known_factors.reshape(self.shape[0], -1, self.shape[1], width, width)
-        return np.stack([merge(pieces[g, :, a]) for g, a in np.ndindex(self.shape)])
-
-    def strata(self) -> Array:
-        """Units by (subgroup, outcome observed or missing, arm)."""
-        arms = len(self.design.arms)
-        if self.by is None:  # known already, which matters to a sweep over rho
-            return self.design.counts[None]
-        if self.known_factors is not None:
-            return sizes(self.known_factors).reshape(-1, 2, arms)
-        assert self.subgroup is not None
-        code = self.subgroup * 2 * arms + self.design.rows.stratum(arms)
-        return np.bincount(code, minlength=self.shape[0] * 2 * arms).reshape(-1, 2, arms)
-
-    def sizes(self) -> Array:
-        return self.strata().reshape(self.shape[0], -1, self.shape[1]).sum(axis=1).ravel()
-
-
-@dataclass(frozen=True)
 class Contrasts:
-    posterior: OutcomeModel
+    model: OutcomeModel
     kind: str  # "Population", "Conditional" or "Finite-sample"
     means: Callable[[Sets], Array]  # -> (draws, sets, arms)
     suffix: str = ""
+    share: Callable[[Sets], Array] | None = None  # -> (sets, arms): how far the design decided
+    finite: bool = True  # only what the user defined, or the priors alone imply, need not be
 
     @property
     def design(self) -> Design:
-        return self.posterior.design
+        return self.model.design
 
     def pair(self, versus: Any) -> tuple[int, list[int]]:
         """The arm that the others are compared with, and the others."""
@@ -110,29 +56,37 @@ class Contrasts:
         values = np.empty((len(means), len(others), sets.shape[0]))
         for i, (among, arm) in enumerate(zip(over, others)):
             np.subtract(means[:, :, among, arm], means[:, :, among, base], out=values[:, i])
-        return self.by_arm(
+        effect = self.by_arm(
             *self._by_subgroup(values, sets), name, others, effect_label(self.design)
         )
+        return self._sourced(effect, sets, over, others, base)
 
     def ratio(self, by: Any, versus: Any, lift: bool) -> Estimate:
+        if re.match(r"(I\()?(np\.|numpy\.)?log(2|10|1p)?\(", self.design.outcome):
+            raise CausalImputeError(
+                f"A ratio of means of {self.design.outcome} is not the outcome's relative change. "
+                'Leave out the log and pass family="lognormal", or report ate().'
+            )
         sets = Sets.of(self.design, by, by_arm=False)
         base, others = self.pair(versus)
         means = self.means(sets).transpose(0, 2, 1)
-        if (doubt := (means[:, base] <= 0).mean(axis=0).max()) > 0:
+        if (negative := (means[:, base] <= 0).mean(axis=0).max()) > 0:
             raise CausalImputeError(
                 f"A ratio needs a positive mean under {self.design.arms[base]!r}, which is zero or "
-                f"below in {doubt:.2%} of draws. Report the difference, ate(), or the population "
-                "ratio from a family for positive outcomes."
+                f"below in {negative:.2%} of draws. Report the difference, ate(), or the "
+                "population ratio from a family for positive outcomes."
             )
         values, coords = self._by_subgroup(means[:, others] / means[:, [base]] - lift, sets)
         label = f"{'relative change in' if lift else 'ratio of'} {mean_label(self.design)}"
-        return self.by_arm(values, coords, "lift" if lift else "ratio", others, label, 1.0 - lift)
+        ratio = self.by_arm(values, coords, "lift" if lift else "ratio", others, label, 1.0 - lift)
+        return self._sourced(ratio, sets, [0] * len(others), others, base)
 
     def arm_means(self, by: Any) -> Estimate:
         sets = Sets.of(self.design, by, by_arm=False)
         values, coords = self._by_subgroup(self.means(sets).transpose(0, 2, 1), sets)
         everyone = list(range(len(self.design.arms)))
-        return self.by_arm(values, coords, "mean", everyone, mean_label(self.design), None)
+        means = self.by_arm(values, coords, "mean", everyone, mean_label(self.design), None)
+        return self._sourced(means, sets, [0] * len(everyone), everyone, 0)
 
     def contrast(self, arm: Any, versus: Any, by: Any) -> Estimate:
         if self.design.arm_position(arm) == self.design.arm_position(versus):
@@ -156,29 +110,45 @@ class Contrasts:
         null: float | None = 0.0,
     ) -> Estimate:
         """An estimate from (draws, arms, ...). One comparison needs no arm dimension."""
+        if self.finite:
+            require_finite(f"{self.kind} {name}", values)
         if len(arms) > 1:
             coords = {"arm": arm_index(self.design)[arms], **coords}
         values = values if len(arms) > 1 else values[:, 0]
         base = [arm for k, arm in enumerate(self.design.arms) if k and k not in arms]
         name = f"{self.kind} {name}{f' against {base[0]}' if base else ''}{self.suffix}"
-        note = _subgroup_note(self.design, coords["group"].name) if "group" in coords else ""
-        return Estimate(values, self.posterior.chains, name, coords, label, null, note)
+        return Estimate(values, self.model.chains, name, coords, label, null)
+
+    def by_level(
+        self, effects: Array, sets: Sets, levels: Array, arms: list[int], single: bool
+    ) -> Estimate:
+        """Quantile effects from (draws, arms, subgroups, levels)."""
+        coords = {} if sets.labels is None else {"group": sets.labels}
+        values = effects if coords else effects[:, :, 0]
+        coords["q"] = pd.Index(levels, name="quantile")
+        estimate = self.by_arm(values, coords, "QTE", arms, effect_label(self.design))
+        return estimate.sel(q=levels[0]) if single else estimate
+
+    def _sourced(
+        self, estimate: Estimate, sets: Sets, over: list[int], arms: list[int], base: int
+    ) -> Estimate:
+        """Mark the subgroups whose answer is more the model's than the design's."""
+        if sets.labels is None or self.share is None:
+            return estimate
+        share = self.share(sets).reshape(*sets.shape, -1)
+        modelled = np.minimum(share[:, over, arms], share[:, over, base]).T < 0.5
+        note = (
+            "The formula lets the effect vary by these groups, so they are partially pooled."
+            if sets.partially_pooled
+            else "Where the source is the model, a subgroup has too few units, clusters or events "
+            "in an arm to speak for itself, and its answer is only as good as the formula."
+        )
+        modelled = modelled.reshape(estimate.values.shape[1:])
+        return replace(estimate, modelled=modelled, note=note) if modelled.any() else estimate
 
     @staticmethod
     def _by_subgroup(values: Array, sets: Sets) -> tuple[Array, dict[str, pd.Index]]:
         return (values[..., 0], {}) if sets.labels is None else (values, {"group": sets.labels})
-
-
-def _subgroup_note(design: Design, by: Any) -> str:
-    """Subgroups by a column that the effect cannot vary with would seem to show it constant."""
-    crossed = [term for term in design.terms if design.treatment in term]
-    crossed += [g.name for g in design.groupings if any(design.treatment in t for t in g.terms)]
-    if by is None or any(str(by) in term for term in crossed):
-        return ""
-    return (
-        f"The formula does not cross {design.treatment} with {by}, so the model assumes rather "
-        "than estimates how these subgroups differ. Add the interaction to learn that."
-    )
 
 
 def arm_index(design: Design) -> pd.Index:
@@ -215,6 +185,7 @@ def attrition_shift(design: Design, shift: Any) -> Array | None:
 
 def unit_frame(design: Design, summaries: Array, index: pd.Index) -> pd.DataFrame:
     """A row for each unit from (units, each arm and then each effect, mean and two ends)."""
+    require_finite("A unit's outcome", summaries, index)
     names = ["y0", "y1", "effect"]
     if len(design.arms) > 2:
         names = [f"y[{arm}]" for arm in design.arms] + [f"effect[{arm}]" for arm in design.arms[1:]]

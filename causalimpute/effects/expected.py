@@ -1,4 +1,4 @@
-"""Each arm's expected outcome, averaged over the units at hand or over their population."""
+"""Each arm's expected outcome by the model, averaged over the units or over their population."""
 
 from __future__ import annotations
 
@@ -10,47 +10,50 @@ from scipy import sparse
 
 from causalimpute.arrays import Array, Stream, generator, psd_root
 from causalimpute.design import Units
-from causalimpute.design.triangle import members_of, sizes, sums, triangle
-from causalimpute.effects.contrasts import Sets
-from causalimpute.outcome_model import OutcomeModel
+from causalimpute.design.triangle import members_of, sums, triangle
+from causalimpute.effects.expansion import expanded_means
+from causalimpute.effects.links import Link
+from causalimpute.effects.sets import Sets
+from causalimpute.outcome_model import LinearMean, OutcomeModel
 from causalimpute.parallel import serial_blas
+
+_PREDICTED_VALUES, _MOST_DRAWS = 400_000, 40  # for the posterior mean of each unit's prediction
+_UNITS_PER_COLUMN = 5
 
 
 @serial_blas()
 def expected_means(
-    posterior: OutcomeModel, sets: Sets, population: bool, shift: Array | None
+    model: OutcomeModel,
+    sets: Sets,
+    population: bool,
+    added: Array | None = None,
+    most: int | None = None,
 ) -> Array:
-    """(draws, sets, arms).
+    """(draws, sets, arms), with `added` to each arm's linear predictor.
 
-    The population's are those of new groups, except that subgroups defined by a grouping keep
-    their own effects. They also carry the uncertainty about the distribution of covariates.
+    The population's are those of new groups, except that subgroups within a group keep its effect.
+    They also carry the uncertainty about the distribution of covariates. Where the cost follows
+    the units, a sample of `most` from each set may stand for it.
     """
-    design = posterior.design
-    own = [not population or _is_by(sets, g.name) for g in design.groupings]
-    additive = posterior.linear is not None and not (population and any(own))
+    own = [within or not population for within in sets.within_groups()]
+    added = np.zeros(len(model.design.arms)) if added is None else added
+    rng = generator(model.seed, Stream.BOOTSTRAP) if population else None
+    if model.linear is not None and not (population and any(own)):
+        return _linear(model.linear, sets, own, rng) + added
+    return _general(model, sets, own, rng, added, most)
 
-    def means(added: Array) -> Array:
-        rng = generator(posterior.seed, Stream.BOOTSTRAP) if population else None
-        if additive:
-            return _additive(posterior, sets, own, rng) + added
-        return _general(posterior, sets, own, rng, added)
 
-    plain = means(np.zeros(len(design.arms)))
-    if shift is None:
-        return plain
+def shifted(model: OutcomeModel, sets: Sets, plain: Array, shift: Array, population: bool) -> Array:
+    """The `plain` expected means, with `shift` added to the predictors of missing outcomes."""
     # Each subgroup has its own attrition, except in an arm where it has no unit.
     counts = sets.strata().repeat(sets.shape[1], axis=0)
-    counts = np.where(counts.any(axis=1, keepdims=True), counts, design.counts)
+    counts = np.where(counts.any(axis=1, keepdims=True), counts, model.design.counts)
     observed, missing = counts[:, 0], counts[:, 1]
     lost = missing / (observed + missing)
     if population:
-        rng = generator(posterior.seed, Stream.BOOTSTRAP, 1)
-        lost = rng.beta(missing + 1e-9, observed + 1e-9, (posterior.size, *lost.shape))
-    return plain + lost * (means(shift) - plain)
-
-
-def _is_by(sets: Sets, grouping: str) -> bool:
-    return sets.labels is not None and sets.labels.name == grouping
+        rng = generator(model.seed, Stream.BOOTSTRAP, 1)
+        lost = rng.beta(missing + 1e-9, observed + 1e-9, (model.size, *lost.shape))
+    return plain + lost * (expected_means(model, sets, population, shift) - plain)
 
 
 def _clusters(sets: Sets, own: list[bool]) -> Array | None:
@@ -66,51 +69,61 @@ def _bootstrap_scale(size: Array, clusters: Array | None) -> Array:
     return np.sqrt(clusters / np.maximum(clusters - 1, 1)) / np.maximum(size, 1)
 
 
-def _additive(
-    posterior: OutcomeModel, sets: Sets, own: list[bool], rng: np.random.Generator | None
+def _linear(
+    linear: LinearMean, sets: Sets, own: list[bool], rng: np.random.Generator | None
 ) -> Array:
     factors = sets.factors()
-    means = posterior.linear.means(factors, sets.codes() if any(own) else None)
+    means = linear.means(factors, sets.codes() if any(own) else None)
     if rng is None:
         return means
-    size, cluster = sizes(factors), _clusters(sets, own)
+    size, cluster = sets.sizes(), _clusters(sets, own)
     members = members_of(sets.codes(), sets.count) if cluster is not None else []
     for s in np.flatnonzero(size):
         spread, clusters = factors[s, 1:-1, 1:-1], None
         if cluster is not None:
-            centred = (
-                sets.design.rows.units.basis[members[s], 1:] - sums(factors[s])[1:-1] / size[s]
-            )
+            basis = sets.design.rows.units.basis[members[s], 1:]
+            centred = basis - sums(factors[s])[1:-1] / size[s]
             totals = pd.DataFrame(centred).groupby(cluster[members[s]]).sum().to_numpy()
             spread, clusters = triangle(totals) if totals.size else spread, np.array(len(totals))
         # The covariates' mean in the population, less that in the sample.
-        error = rng.standard_normal((posterior.size, len(spread))) @ spread
+        error = rng.standard_normal((len(means), len(spread))) @ spread
         error *= _bootstrap_scale(size[s], clusters)
-        means[:, s] += np.einsum("dq,kdq->dk", error, posterior.linear.coefficients[:, :, 1:])
+        means[:, s] += np.einsum("dq,kdq->dk", error, linear.coefficients[:, :, 1:])
     return means
 
 
 def _general(
-    posterior: OutcomeModel,
+    model: OutcomeModel,
     sets: Sets,
     own: list[bool],
     rng: np.random.Generator | None,
     added: Array,
+    most: int | None,
 ) -> Array:
     units, code, arms = sets.design.rows.units, sets.codes(), len(added)
     units = replace(units, groups=tuple(g if kept else None for g, kept in zip(units.groups, own)))
+    cluster, size = _clusters(sets, own), sets.sizes()
+    if most is not None and cluster is None and size.max() > most:
+        chosen = generator(0).random(len(code)) * size[code] < most
+        units, code = units.take(chosen), code[chosen]
     first, cell = units.distinct(code)
-    cells, size = units.take(first), sets.sizes()
-    counts = np.bincount(cell)
+    cells, kept = units.take(first), np.bincount(code, minlength=len(size))
+    shares = np.bincount(cell) / kept[code[first]]
     average = sparse.csr_array(
-        (counts / size[code[first]], (code[first], np.arange(len(first)))), (len(size), len(first))
+        (shares, (code[first], np.arange(len(first)))), (len(size), len(first))
     )
-    if rng is not None:
-        draws_of, collect, scale = _sampling_units(cell, first, code, size, _clusters(sets, own))
-        noise = rng.standard_normal((posterior.size, len(size), arms, 1))
+    if rng is None:
+        if (
+            quick := expanded_means(model, cells, code[first], shares, len(size), added)
+        ) is not None:
+            return quick
+    else:
+        draws_of, collect, scale = _sampling_units(cell, first, code, size, cluster)
+        scale *= np.sqrt(size / np.maximum(kept, 1))
+        noise = rng.standard_normal((model.size, len(size), arms, 1))
 
     def work(block: slice) -> Array:
-        expected = np.stack([arm_mean(posterior, cells, k, block, added[k]).T for k in range(arms)])
+        expected = np.stack([arm_mean(model, cells, k, block, added[k]).T for k in range(arms)])
         means = np.stack([average @ values for values in expected])  # (arms, sets, draws)
         if rng is None:
             return means.T
@@ -119,9 +132,9 @@ def _general(
         for a, b in zip(*np.triu_indices(arms)):
             covariance[..., a, b] = covariance[..., b, a] = (collect @ (totals[a] * totals[b])).T
         error = (psd_root(covariance) @ noise[block])[..., 0] * scale[:, None]
-        return posterior.family.nudge(means.T, error)
+        return Link.of(model.family).add(means.T, error)
 
-    return posterior.over_draws(len(first), work, "Averaging")
+    return model.over_draws(len(first), work, "Averaging")
 
 
 def _sampling_units(
@@ -141,8 +154,36 @@ def _sampling_units(
 
 
 def arm_mean(
-    posterior: OutcomeModel, units: Units, arm: int, draws: slice = slice(None), added: float = 0.0
+    model: OutcomeModel,
+    units: Units,
+    arm: int,
+    draws: slice | Array = slice(None),
+    added: float = 0.0,
 ) -> Array:
     """The units' expected outcomes under one arm: (draws, units)."""
-    p = posterior.parameters(units, arm, draws)
-    return posterior.family.mean({**p, "eta": p["eta"] + added} if added else p)
+    p = model.parameters(units, arm, draws)
+    return model.family.mean({**p, "eta": p["eta"] + added} if added else p)
+
+
+@serial_blas()
+def predictions(model: OutcomeModel) -> Array | None:
+    """Each unit's expected outcome under each arm (units, arms), per unit of exposure.
+
+    They are held to the range of the data, since a log link can extrapolate without bound. There
+    are none if they would add nothing to the formula's columns, or could fit the outcomes' noise.
+    """
+    if model.linear is not None:
+        return None
+    rows, arms = model.design.rows, range(len(model.design.arms))
+    y = rows.y if rows.units.offset is None else rows.y / np.exp(rows.units.offset)
+    observed = [y[(rows.arm == k) & ~np.isnan(y)] for k in arms]
+    telling = min(min(np.count_nonzero(own), np.count_nonzero(own - 1)) for own in observed)
+    if telling < _UNITS_PER_COLUMN * (rows.units.basis.shape[1] + 1):
+        return None
+    offset = None if rows.units.offset is None else np.zeros(len(y))
+    units = replace(rows.units, offset=offset, groups=(None,) * len(rows.units.groups))
+    count = np.clip(_PREDICTED_VALUES // len(y), 1, _MOST_DRAWS)
+    draws = np.unique(np.linspace(0, model.size - 1, count).astype(int))
+    low, high = np.nanmin(y), np.nanmax(y)
+    means = [np.clip(arm_mean(model, units, k, draws), low, high).mean(axis=0) for k in arms]
+    return np.column_stack(means)

@@ -15,12 +15,13 @@ from causalimpute.effects.contrasts import Contrasts, effect_label, unit_frame
 from causalimpute.effects.expected import arm_mean
 from causalimpute.estimate import Estimate
 from causalimpute.exceptions import CausalImputeError, unknown
+from causalimpute.outcome_model import OutcomeModel
 from causalimpute.posterior import Posterior
 
 _CURVE_UNITS = 500
 
 
-def predict(posterior: Posterior, data: Any, prob: float) -> pd.DataFrame:
+def predict(posterior: OutcomeModel, data: Any, prob: float) -> pd.DataFrame:
     design = posterior.design
     if data is None:
         units, index = design.rows.units, design.rows.data.index
@@ -37,10 +38,10 @@ def predict(posterior: Posterior, data: Any, prob: float) -> pd.DataFrame:
     return unit_frame(design, posterior.over_units(len(first), work, "Predicting")[cell], index)
 
 
-def fitted_values(posterior: Posterior) -> Array:
+def fitted_values(posterior: OutcomeModel) -> Array:
     """The posterior mean of each unit's expected outcome under its own arm."""
     rows = posterior.design.rows
-    if posterior.family.additive:  # the mean over draws can be taken first
+    if isinstance(posterior, Posterior) and posterior.linear:  # the draws can be averaged first
         posterior = posterior.averaged()
     fitted = np.empty(len(rows.y))
     for arm in range(len(posterior.design.arms)):
@@ -56,7 +57,7 @@ def fitted_values(posterior: Posterior) -> Array:
 
 def effect_curve(contrasts: Contrasts, covariate: str, at: Any, versus: Any) -> Estimate:
     """The average expected effect with every unit's `covariate` set to each value in turn."""
-    posterior, design = contrasts.posterior, contrasts.design
+    posterior, design = contrasts.model, contrasts.design
     rows, (base, others) = design.rows, contrasts.pair(versus)
     groupings = {name for grouping in design.groupings for name in grouping.name.split(":")}
     covariates = [
@@ -77,7 +78,8 @@ def effect_curve(contrasts: Contrasts, covariate: str, at: Any, versus: Any) -> 
         return replace(units, groups=(None,) * len(units.groups))
 
     # A linear predictor needs only the mean row, so all units count; otherwise a sample stands in.
-    data, additive = rows.data[list(design.columns)], posterior.family.additive
+    # A copy is consolidated, so that pandas has no cause to warn of fragments.
+    data, additive = rows.data[list(design.columns)].copy(), posterior.family.additive
     most = 200 * _CURVE_UNITS if additive else _CURVE_UNITS
     if len(data) > most:
         data = data.sample(most, random_state=0)
@@ -108,12 +110,5 @@ def random_effects(posterior: Posterior, name: str | None) -> Estimate:
     name = names[0] if name is None and len(names) == 1 else name
     if name not in names:
         raise unknown("grouping", name, names)
-    draws, terms = [], []
-    for regression in posterior.spec.regressions:
-        for i, grouping in enumerate(groupings, 1):
-            if grouping.name == name:
-                draws.append(posterior.run.values[f"{regression.part.prefix}group{i}_effect"])
-                terms += posterior.spec.labelled(regression, grouping.terms)
-                levels = grouping.levels.rename(name)
-    coords = {"group": levels, "term": pd.Index(terms)}
-    return Estimate(np.concatenate(draws, axis=2), posterior.chains, "Random effects", coords)
+    draws, levels, terms = posterior.group_effects(str(name))
+    return Estimate(draws, posterior.chains, "Random effects", {"group": levels, "term": terms})

@@ -1,5 +1,5 @@
 """The missing potential outcomes, and estimands of the completed table."""
 
-from causalimpute.imputation.estimands import Imputation, impute
+from causalimpute.imputation.estimands import Imputation
 
-__all__ = ["Imputation", "impute"]
+__all__ = ["Imputation"]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,28 +12,21 @@ import pandas as pd
 from causalimpute.arrays import Array
 from causalimpute.design.triangle import members_of
 from causalimpute.display.report import Report, Reported
-from causalimpute.effects.contrasts import Contrasts, Sets, attrition_shift, effect_label
+from causalimpute.effects.contrasts import Contrasts
+from causalimpute.effects.misfit import Review
+from causalimpute.effects.quantiles import PLOTTED_LEVELS, check_levels
+from causalimpute.effects.sets import Sets
 from causalimpute.estimate import Estimate
 from causalimpute.exceptions import CausalImputeError, check_flag, check_number
 from causalimpute.imputation.completed import CompletedTable
-from causalimpute.imputation.copula import build_copula
-from causalimpute.imputation.partitioned import partitioned_sums
 from causalimpute.imputation.quantiles import row_quantiles
-from causalimpute.imputation.tiles import Rules
-from causalimpute.imputation.totals import Totals
-from causalimpute.inference.datatree import to_datatree
+from causalimpute.imputation.sums import GaussianSums
+from causalimpute.imputation.tiles import Assumptions
 
 if TYPE_CHECKING:
-    import xarray as xr
     from matplotlib.axes import Axes
 
-
-def impute(totals: Totals, rho: Any, noise: bool, shift: Any) -> Imputation:
-    """`totals` holds the posterior and the seed, and is shared by imputations at every rho."""
-    posterior, design = totals.posterior, totals.posterior.design
-    copula = build_copula(rho, design.arms, posterior.size, totals.seed)
-    rules = Rules(copula, check_flag("noise", noise), attrition_shift(design, shift), totals.seed)
-    return Imputation(posterior, rules, totals if posterior.family.linear else None)
+_SHARE = "share of units"
 
 
 class Imputation(CompletedTable, Reported):
@@ -55,14 +47,24 @@ class Imputation(CompletedTable, Reported):
     ('chain', 'draw', 'q')
     """
 
+    def __init__(
+        self, review: Review, assumptions: Assumptions, gaussian_sums: GaussianSums | None
+    ) -> None:
+        super().__init__(review.model, assumptions, gaussian_sums)
+        self._review = review
+
     @property
     def assumption(self) -> str:
         """The rho in force, in words, and whether the noise was left out."""
-        return self._rules.copula.label + ("" if self._rules.noise else ", no imputation noise")
+        return self._assumptions.copula.label + (
+            "" if self._assumptions.noise else ", no imputation noise"
+        )
 
     @property
     def _contrasts(self) -> Contrasts:
-        return Contrasts(self._posterior, "Finite-sample", self._means, f" ({self.assumption})")
+        return Contrasts(
+            self._model, "Finite-sample", self._reviewed_means, f" ({self.assumption})"
+        )
 
     def ate(self, *, by: Any = None, versus: Any = None) -> Estimate:
         """The mean of ``Y(1) - Y(0)`` over these units."""
@@ -98,50 +100,59 @@ class Imputation(CompletedTable, Reported):
 
     def qte(self, q: Any = (0.25, 0.5, 0.75), *, by: Any = None, versus: Any = None) -> Estimate:
         """Quantile effects: quantiles of ``Y(1)`` less those of ``Y(0)``, at one level or many."""
-        levels = np.array([check_number("q", level) for level in np.ravel(np.array(q, object))])
-        if not len(levels) or not ((levels >= 0) & (levels <= 1)).all():
-            raise CausalImputeError(f"q holds levels between 0 and 1, as [0.25, 0.5]; got {q!r}.")
-
+        levels, (base, others) = check_levels(q), self._contrasts.pair(versus)
         constant = self._tables.observed if by is None else [slice(0, 0)] * len(self._design.arms)
 
-        def differences(table: Array, base: int, others: list[int]) -> Array:
+        def differences(table: Array) -> Array:
             quantiles = row_quantiles(table, levels, constant)
             return quantiles[others] - quantiles[base]
 
-        estimate = self._walk(
-            differences, "QTE", {"q": pd.Index(levels, name="quantile")}, by, versus
-        )
-        return estimate if np.ndim(q) else estimate.sel(q=levels[0])
+        sets = Sets.of(self._design, by, by_arm=False)
+        effects = self._walk(differences, sets)
+        if self._is_reviewed:
+            self._review.quantiles(sets, levels, effects, base, others)
+        return self._contrasts.by_level(effects, sets, levels, others, np.ndim(q) == 0)
 
     def share_above(self, threshold: float = 0, *, by: Any = None, versus: Any = None) -> Estimate:
         """The share of units whose effect exceeds `threshold`."""
         threshold = check_number("threshold", threshold)
 
-        def share(table: Array, base: int, others: list[int]) -> Array:
+        base, others = self._contrasts.pair(versus)
+        sets = Sets.of(self._design, by, by_arm=False)
+
+        def share(table: Array) -> Array:
             return np.stack([(table[k] - table[base] > threshold).mean(axis=-1) for k in others])
 
-        estimate = self._walk(share, f"share with an effect above {threshold:g}", {}, by, versus)
-        return replace(estimate, axis_label="share of units", null=None)
+        shares = self._walk(share, sets)
+        if self._is_reviewed:
+            self._review.share(sets, threshold, shares, base, others)
+        return self._shares(shares, sets, {}, f"share with an effect above {threshold:g}", others)
 
-    def shares(self, *, event_is_good: bool = True, by: Any = None, versus: Any = None) -> Estimate:
-        """For a binary outcome, the shares of units ``helped``, ``harmed`` and ``unaffected``.
+    def shares(
+        self, *, event_is_good: bool | None = None, by: Any = None, versus: Any = None
+    ) -> Estimate:
+        """For a binary outcome, the shares of units whose event is ``caused`` by the treatment,
+        ``prevented`` by it, or ``unchanged``.
 
-        Helped means having the event only under treatment; for an event such as death, pass
-        ``event_is_good=False``.
+        If you say whether the event is good, they are ``helped``, ``harmed`` and ``unaffected``.
         """
-        if not self._posterior.family.binary or not self._rules.noise:
+        if not self._model.family.binary or not self._assumptions.noise:
             raise CausalImputeError(
                 "shares() needs a binary outcome, imputed with noise. Use share_above()."
             )
-        signs = (1, -1, 0) if event_is_good else (-1, 1, 0)
+        signs, labels = (1, -1, 0), ["caused", "prevented", "unchanged"]
+        if event_is_good is not None:
+            signs = signs if check_flag("event_is_good", event_is_good) else (-1, 1, 0)
+            labels = ["helped", "harmed", "unaffected"]
+        base, others = self._contrasts.pair(versus)
+        sets = Sets.of(self._design, by, by_arm=False)
 
-        def count(table: Array, base: int, others: list[int]) -> Array:
+        def count(table: Array) -> Array:
             effects = table[others] - table[base]
             return np.stack([(effects == sign).mean(axis=-1) for sign in signs], axis=-1)
 
-        coords = {"share": pd.Index(["helped", "harmed", "unaffected"])}
-        estimate = self._walk(count, "shares", coords, by, versus)
-        return replace(estimate, axis_label="share of units", null=None)
+        shares = self._walk(count, sets)
+        return self._shares(shares, sets, {"share": pd.Index(labels)}, "shares", others)
 
     def estimand(self, f: Callable[[Array, Array], Any], *, versus: Any = None) -> Estimate:
         """Any function of the completed table.
@@ -156,18 +167,18 @@ class Imputation(CompletedTable, Reported):
         >>> round(spread.mean, -3)
         7000.0
         """
-        position = self._tables.position
+        position, (base, others) = self._tables.position, self._contrasts.pair(versus)
 
-        def apply(table: Array, base: int, others: list[int]) -> Array:
+        def apply(table: Array) -> Array:
             table = table.take(position, axis=-1)
             if table.shape[1] == table.shape[2]:  # a square block would hide a wrong axis
                 return np.concatenate(
-                    [checked(table[:, :1], base, others), checked(table[:, 1:], base, others)],
+                    [checked(table[:, :1]), checked(table[:, 1:])],
                     axis=1,
                 )
-            return checked(table, base, others)
+            return checked(table)
 
-        def checked(table: Array, base: int, others: list[int]) -> Array:
+        def checked(table: Array) -> Array:
             values = np.array([f(table[base].copy(), table[k]) for k in others], float)
             if values.shape[1:2] != table.shape[1:2]:
                 raise CausalImputeError(
@@ -177,84 +188,54 @@ class Imputation(CompletedTable, Reported):
             return values
 
         name = getattr(f, "__name__", "<lambda>").replace("<lambda>", "estimand")
-        return replace(self._walk(apply, name, None, None, versus), axis_label="")
+        values = self._walk(apply, Sets(self._design, False))[:, :, 0]
+        coords = {f"dim_{i}": pd.RangeIndex(size) for i, size in enumerate(values.shape[2:])}
+        return replace(self._contrasts, finite=False).by_arm(values, coords, name, others, "")
 
     def plot_qte(self, q: Any = None, ax: Axes | None = None, *, prob: float = 0.95) -> Axes:
         """Plot the quantile effects as a curve, by default from 0.05 to 0.95."""
-        return self.qte(np.arange(1, 20) / 20 if q is None else q).plot(ax, prob=prob)
+        return self.qte(PLOTTED_LEVELS if q is None else q).plot(ax, prob=prob)
 
-    @property
-    def idata(self) -> xr.DataTree:
-        """The fit's DataTree, with ``y0``, ``y1`` and ``effects`` as its posterior predictive."""
-        import xarray as xr
+    def _walk(self, statistic: Callable[[Array], Array], sets: Sets) -> Array:
+        """(draws, compared arms, subgroups, ...) of a statistic of each subgroup's table.
 
-        predictive = xr.merge([self.y0, self.y1, self.effects])
-        if "arm" in predictive.dims:  # the posterior's arms include control
-            predictive = predictive.rename(arm="treated_arm")
-        tree = to_datatree(self._posterior)
-        tree["posterior_predictive"] = predictive
-        return tree
-
-    def _walk(
-        self,
-        statistic: Callable[[Array, int, list[int]], Array],
-        name: str,
-        coords: dict[str, pd.Index] | None,
-        by: Any,
-        versus: Any,
-    ) -> Estimate:
-        """`statistic` maps (arms, draws, units) to (compared arms, draws, ...)."""
-        base, others = self._contrasts.pair(versus)
-        tables, labels = self._tables, {}
-        if by is not None:
-            code, labels["group"] = self._design.rows.subgroups(by)
-            members = members_of(code[tables.order], len(labels["group"]))
+        `statistic` maps (arms, draws, units) to (compared arms, draws, ...).
+        """
+        tables = self._tables
+        members = members_of(sets.codes()[tables.order], sets.count) if sets.count > 1 else []
 
         def work(table: Array) -> Array:
-            if by is None:
-                return statistic(table, base, others).swapaxes(0, 1)
-            pieces = [statistic(table.take(units, axis=-1), base, others) for units in members]
-            return np.stack(pieces, axis=2).swapaxes(0, 1)
+            pieces = [statistic(table.take(units, axis=-1)) for units in members]
+            return np.stack(pieces or [statistic(table)], axis=2).swapaxes(0, 1)
 
-        values = tables.by_draws(work, "Imputing")
-        if coords is None:
-            coords = {f"dim_{i}": pd.RangeIndex(size) for i, size in enumerate(values.shape[2:])}
-        return self._contrasts.by_arm(
-            values, labels | coords, name, others, effect_label(self._design)
-        )
+        return tables.by_draws(work, "Imputing")
 
-    @cached_property
-    def _stratum_sums(self) -> Array:
-        """(strata, arms, draws)."""
-        if self._totals is not None and self._rules.shift is None:
-            return self._totals.sums(self._rules.copula, self._rules.noise)
-        return self._sums(None)
+    def _shares(
+        self, values: Array, sets: Sets, coords: dict[str, pd.Index], name: str, arms: list[int]
+    ) -> Estimate:
+        if sets.labels is None:
+            return self._contrasts.by_arm(values[:, :, 0], coords, name, arms, _SHARE, None)
+        coords = {"group": sets.labels, **coords}
+        return self._contrasts.by_arm(values, coords, name, arms, _SHARE, None)
 
-    def _sums(self, sets: Sets | None) -> Array:
-        """Over sets, or else strata, from the tables themselves."""
-        if self._design.partitions is not None and self._totals is not None:
-            return partitioned_sums(self._totals, self._rules, sets)
-        if sets is not None:
-            return self._tables.sums(sets.codes(), sets.count)
-        arms = len(self._design.arms)
-        return self._tables.sums(self._design.rows.stratum(arms), 2 * arms)
+    @property
+    def _is_reviewed(self) -> bool:
+        """Tables without noise, or with a shift, are not meant to look like the data."""
+        return self._assumptions.noise and self._assumptions.shift is None
 
-    def _means(self, sets: Sets) -> Array:
-        if sets.by is None:
-            sums = self._stratum_sums
-            sums = sums.reshape(-1, sets.count, *sums.shape[1:]).sum(axis=0)
-        else:
-            sums = self._sums(sets)
-        return (sums / np.maximum(sets.sizes(), 1)[:, None, None]).transpose(2, 0, 1)
+    def _reviewed_means(self, sets: Sets) -> Array:
+        means = self._means(sets)
+        if self._assumptions.shift is None:
+            self._review.averages(sets, means)
+        return means
 
     def _report(self) -> Report:
-        design, rules = self._design, self._rules
+        design, rules = self._design, self._assumptions
         facts = {
             "Outcome": design.outcome,
             "Assumed": rules.copula.label,
             "Units": f"{design.size:,}",
-            "Draws": f"{self._posterior.size:,}"
-            + ("" if rules.noise else ", of conditional means"),
+            "Draws": f"{self._model.size:,}" + ("" if rules.noise else ", of conditional means"),
         }
         if rules.shift is not None:
             facts["Shift"] = ", ".join(f"{a}: {s:g}" for a, s in zip(design.arms, rules.shift))

@@ -6,17 +6,17 @@ from functools import cached_property
 from typing import Any
 
 from causalimpute.effects.contrasts import attrition_shift
+from causalimpute.effects.misfit import Review
 from causalimpute.exceptions import check_flag
 from causalimpute.imputation.copula import build_copula
 from causalimpute.imputation.estimands import Imputation
 from causalimpute.imputation.sums import GaussianSums
 from causalimpute.imputation.tiles import Assumptions
-from causalimpute.outcome_model import OutcomeModel
 
 
 class Imputer:
-    def __init__(self, model: OutcomeModel, seed: int) -> None:
-        self._model, self._seed = model, seed
+    def __init__(self, review: Review, seed: int) -> None:
+        self._model, self._review, self._seed = review.model, review, seed
 
     @cached_property
     def _gaussian_sums(self) -> GaussianSums | None:
@@ -27,4 +27,4 @@ class Imputer:
         copula = build_copula(rho, design.arms, model.size, self._seed)
         amounts = attrition_shift(design, shift)
         assumptions = Assumptions(copula, check_flag("noise", noise), amounts, self._seed)
-        return Imputation(model, assumptions, self._gaussian_sums)
+        return Imputation(self._review, assumptions, self._gaussian_sums)

@@ -8,11 +8,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from causalimpute.design import Design
+from causalimpute.effects.design_based import MeanEstimates, overall_estimates
+from causalimpute.effects.design_based.estimator import ESTIMATES
 from causalimpute.exceptions import CausalImputeError
+from causalimpute.families import Family
 from causalimpute.inference.datatree import to_datatree
 from causalimpute.posterior import Posterior
 from causalimpute.storage import container, designs, posteriors
-from causalimpute.storage.container import Arrays
+from causalimpute.storage.container import Arrays, Json
 from causalimpute.storage.trust import rebuild_encoder
 
 type FilePath = str | os.PathLike[str]
@@ -25,21 +31,45 @@ def save_posterior(posterior: Posterior, path: FilePath, keep: str | Iterable[st
         raise CausalImputeError('keep= is a list of column names, as keep=["site"].')
     manifest = {
         "design": designs.write(posterior.design, keep, arrays),
+        "design_based": _write_estimates(posterior.design, arrays),
         **posteriors.write(posterior, arrays),
     }
     container.write(_located(path), manifest, arrays, to_datatree(posterior))
 
 
-def load_posterior(path: FilePath, context: Mapping[str, Any] | None) -> Posterior:
+def load_posterior(
+    path: FilePath, context: Mapping[str, Any] | None, family: Family | None = None
+) -> Posterior:
     """The formula is touched only given a `context`, the names that it may use."""
     path = _located(path)
     manifest, arrays = container.read(path)
     with container.refusing_damage(path):
-        posterior = posteriors.read(manifest, designs.read(manifest["design"], arrays), arrays)
+        design = designs.read(manifest["design"], arrays)
+        posterior = posteriors.read(manifest, design, arrays)
+        for target, entry in manifest.get("design_based", ()):
+            found: dict[str, Any] = {name: arrays[stored] for name, stored in entry.items()}
+            design.cache[ESTIMATES, target] = MeanEstimates(**found | {"lin": found["lin"].item()})
     if context is None or posterior.design.in_memory is None:
         return posterior
     design = replace(posterior.design, encoder=rebuild_encoder(posterior.design, context))
     return Posterior(replace(posterior.spec, design=design), posterior.run)
+
+
+def _write_estimates(design: Design, arrays: Arrays) -> Json:
+    """Without the rows, the design-based estimates could not be found again."""
+    if design.in_memory is not None:
+        return []
+    found = overall_estimates(design, by_arm=False) + overall_estimates(design, by_arm=True)
+    return [
+        [
+            target,
+            {
+                name: arrays.put(f"design_based{i}_{name}", np.atleast_1d(values))
+                for name, values in vars(estimates).items()
+            },
+        ]
+        for i, (target, estimates) in enumerate(zip([None, *range(len(design.arms))], found))
+    ]
 
 
 def _located(path: FilePath) -> Path:

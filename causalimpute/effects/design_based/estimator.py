@@ -1,0 +1,160 @@
+"""From a design to its arms' adjusted means, in memory or in one more pass over a Dask frame."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from causalimpute.arrays import Array, blocks
+from causalimpute.design import Design, Rows
+from causalimpute.design.source import Subgroups
+from causalimpute.design.triangle import sums
+from causalimpute.effects.design_based.adjustment import Adjustment
+from causalimpute.effects.design_based.assignment import Assignment
+from causalimpute.effects.design_based.influence import Influence, Sums
+from causalimpute.effects.design_based.moments import MeanEstimates
+from causalimpute.effects.design_based.sample import (
+    Sample,
+    per_exposure,
+    sum_by,
+    widen,
+    within_sites,
+)
+from causalimpute.parallel import map_threads, serial_blas
+
+ESTIMATES = "design-based estimates"
+_VALUES_AT_ONCE = 2**19
+
+type Target = int | None  # the arm whose units are averaged over, or None for all units
+
+
+def overall_estimates(design: Design, by_arm: bool) -> list[MeanEstimates]:
+    """Over all units, or over each arm's. Every fit of the design shares them.
+
+    There are none for a Dask fit in file format 1, which kept neither these nor the rows.
+    """
+    everyone: list[Target] = [None]
+    arms: list[Target] = list(range(len(design.arms)))
+    wanted = arms if by_arm else everyone
+    if (ESTIMATES, wanted[0]) not in design.cache and design.source is not None:
+        targets = everyone + arms if design.in_memory is None else wanted  # reading costs most
+        found = estimate_means(design, None, targets)
+        design.cache.update({(ESTIMATES, target): own for target, own in zip(targets, found)})
+    return [design.cache[ESTIMATES, t] for t in wanted if (ESTIMATES, t) in design.cache]
+
+
+@serial_blas()
+def estimate_means(
+    design: Design,
+    subgroups: Subgroups | None,
+    targets: Sequence[Target],
+    predictions: Array | None = None,
+) -> list[MeanEstimates]:
+    """The arms' means in each subgroup, over each target.
+
+    `predictions` (units, arms) are a model's, to be used as one more covariate.
+    """
+    if design.groupings or design.exposure is not None or predictions is not None:
+        y = design.rows.y
+        return [Estimator(design, subgroups, target, predictions).of(y) for target in targets]
+
+    # The columns are the design's own, so its R factors give the regression.
+    arms = len(design.arms)
+    factors = design.factors[None] if subgroups is None else subgroups.factors
+    counts = _counts(design, subgroups)
+    totals = sums(factors).reshape(len(factors), 2, arms, -1).sum(axis=1)
+    totals[..., -1] = 0  # the place of the offset
+    everything = np.ones(design.maps.shape[:2], bool)
+    adjustment = Adjustment(
+        factors[:, :arms], counts[:, 0], _mean(totals, counts), design.maps, everything, 1.0
+    )
+    influences = [_influence(adjustment, target, totals, counts) for target in targets]
+
+    def work(rows: Rows, subgroup: Array | None) -> list[Sums]:
+        return [_unit_sums(influence, Sample.plain(rows, subgroup)) for influence in influences]
+
+    found = design.require_source().reduce(work, _add_each, subgroups)
+    return [influence.estimates(own) for influence, own in zip(influences, found)]
+
+
+@dataclass(frozen=True)
+class Estimator:
+    """For rows in memory, and any outcome that is missing where the design's own is."""
+
+    design: Design
+    subgroups: Subgroups | None
+    target: Target = None
+    predictions: Array | None = None
+    rate: bool = True  # whether the outcome is proportional to the exposure, if there is one
+
+    @property
+    def _codes(self) -> Array | None:
+        return None if self.subgroups is None else self.subgroups.codes
+
+    @functools.cached_property
+    def assignment(self) -> Assignment:
+        return Assignment.of(self.design, self._codes)
+
+    def of(self, y: Array) -> MeanEstimates:
+        influence, sample = self._fit(y)
+        units = _unit_sums(influence, sample)
+        # Where groupings cross, the one that leaves most doubt about the effects is taken.
+        return max(
+            (influence.clustered(sample, units, groups) for groups in self.assignment.sampled),
+            key=lambda found: found.effect_variance.sum(),
+            default=influence.estimates(units),
+        )
+
+    def weights(self) -> Array:
+        """What each observed outcome counts for in the mean of its subgroup and arm."""
+        influence, sample = self._fit(self.design.rows.y)
+        return influence.weights(sample)
+
+    def _fit(self, y: Array) -> tuple[Influence, Sample]:
+        design, assignment, rows = self.design, self.assignment, self.design.rows
+        sample = replace(Sample.plain(rows, self._codes), y=y)
+        sample, maps, allowed = widen(design, assignment, sample, self.predictions)
+        if self.rate and rows.units.offset is not None:
+            sample = per_exposure(sample, np.exp(rows.units.offset))
+        if assignment.sites is not None:
+            sample = within_sites(sample, maps, assignment.sites, assignment.clusters, self.target)
+
+        counts, arms = _counts(design, self.subgroups), len(design.arms)
+        cell, offset = sample.subgroup * arms + sample.arm, sample.offset
+        columns = np.column_stack([sample.x, np.zeros(len(y)) if offset is None else offset])
+        totals = sum_by(cell, len(counts) * arms, columns).reshape(len(counts), arms, -1)
+        clustering = len(y) / assignment.clusters.count if assignment.clusters else 1.0
+        factors, everyone = sample.factors(len(counts), arms), _mean(totals, counts)
+        adjustment = Adjustment(factors, counts[:, 0], everyone, maps, allowed, clustering)
+        return _influence(adjustment, self.target, totals, counts), sample
+
+
+def _counts(design: Design, subgroups: Subgroups | None) -> Array:
+    """Units by (subgroup, outcome observed or missing, arm)."""
+    counts = design.counts if subgroups is None else subgroups.counts
+    return counts.reshape(-1, *design.counts.shape)
+
+
+def _mean(totals: Array, counts: Array) -> Array:
+    return totals[..., :-1].sum(axis=(0, 1)) / counts.sum()
+
+
+def _influence(adjustment: Adjustment, target: Target, totals: Array, counts: Array) -> Influence:
+    chosen = slice(None) if target is None else [target]
+    sizes = counts[:, :, chosen].sum(axis=(1, 2))
+    return Influence(adjustment, target, totals[:, chosen].sum(axis=1), sizes)
+
+
+def _unit_sums(influence: Influence, sample: Sample) -> Sums:
+    width = sample.x.shape[1] + 4 * influence.arms
+    pieces = blocks(len(sample.y), max(_VALUES_AT_ONCE // width, 8 * influence.subgroups))
+    found = map_threads(lambda piece: influence.of_units(sample.take(piece)), pieces, None)
+    return functools.reduce(operator.add, found)
+
+
+def _add_each(found: list[list[Sums]]) -> list[Sums]:
+    return [functools.reduce(operator.add, own) for own in zip(*found)]

@@ -1,0 +1,78 @@
+"""Design-based estimates of the arms' means, and the distribution of their errors."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from causalimpute.arrays import Array, psd_root
+
+_LEAST_DOF = 2.0
+_MOST_SKEW = 1.5
+
+
+@dataclass(frozen=True)
+class MeanEstimates:
+    """For each subgroup and arm. An arm's error has a part of its own and one shared by all arms.
+
+    The first comes from the residuals of units or clusters in that arm. The second comes from the
+    covariates' distribution, the slopes, and sites that hold several arms.
+    """
+
+    mean: Array  # (subgroups, arms)
+    variance: Array  # of the own part
+    dof: Array
+    skewness: Array
+    shared: Array  # (subgroups, arms, arms)
+    shared_dof: Array  # (subgroups,)
+    information: Array  # (subgroups, arms): degrees of freedom; few if events or clusters are few
+    sampled: Array  # (subgroups, arms): the units or groups that show an outcome
+    lin: bool  # whether every slope is an arm's own
+
+    @property
+    def effect(self) -> Array:
+        """Each arm against control: (subgroups, arms - 1)."""
+        return self.mean[:, 1:] - self.mean[:, :1]
+
+    @property
+    def _effect_parts(self) -> Array:
+        shared = np.diagonal(self.shared, axis1=1, axis2=2)
+        shared = np.maximum(shared[:, 1:] + shared[:, :1] - 2 * self.shared[:, 0, 1:], 0)
+        return np.stack(np.broadcast_arrays(self.variance[:, 1:], self.variance[:, :1], shared))
+
+    @property
+    def effect_variance(self) -> Array:
+        return self._effect_parts.sum(axis=0)
+
+    @property
+    def effect_dof(self) -> Array:
+        """Welch and Satterthwaite's."""
+        dof = np.broadcast_arrays(self.dof[:, 1:], self.dof[:, :1], self.shared_dof[:, None])
+        shares = self._effect_parts / np.maximum(self.effect_variance, 1e-300)
+        return 1 / np.maximum(np.sum(shares**2 / np.maximum(dof, 1), axis=0), 1e-12)
+
+    @property
+    def effect_information(self) -> Array:
+        return np.minimum(self.information[:, 1:], self.information[:, :1])
+
+    def errors(self, normals: Array, rng: np.random.Generator) -> Array:
+        """Draws of truth less estimate, from standard normals (2, draws, subgroups, arms)."""
+        # A mean of skewed outcomes is low just when its variance is underestimated, so the truth
+        # has twice the skewness of the estimate (Hall 1992).
+        bend = np.clip(2 * self.skewness, -_MOST_SKEW, _MOST_SKEW) / 3
+        bend = np.where(np.abs(bend) < 1e-6, 1e-6, bend)
+        own = (np.expm1(bend * normals[0]) - np.expm1(bend**2 / 2)) / bend
+        own *= np.sqrt(self.variance * bend**2 / (np.expm1(bend**2) * np.exp(bend**2)))
+        shared = np.einsum("gkl,dgl->dgk", psd_root(self.shared), normals[1])
+
+        # All parts share one draw of their scale, so that an effect's error is Welch's t.
+        welch, scale = self.effect_dof, rng.standard_normal((*own.shape[:2], 1))
+        dof = np.maximum(self.dof, np.column_stack([welch.min(axis=1), welch]))
+        return own * _t_scale(dof, scale) + shared * _t_scale(self.shared_dof[:, None], scale)
+
+
+def _t_scale(dof: Array, normal: Array) -> Array:
+    """What turns a normal into a t, by Wilson and Hilferty's cube of another normal."""
+    spread = 2 / (9 * np.maximum(dof, _LEAST_DOF))
+    return np.maximum(1 - spread + np.sqrt(spread) * normal, 0.15) ** -1.5

@@ -1,0 +1,209 @@
+"""Whether the data contradict an answer that rests on the model, and what would mend the model."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from causalimpute.arrays import Array, Stream, generator
+from causalimpute.effects.design_based.estimator import Estimator
+from causalimpute.effects.population import Population
+from causalimpute.effects.remedies import other_families, remedy
+from causalimpute.effects.sets import Sets
+from causalimpute.exceptions import CausalImputeError, MisfitWarning, listing, warn
+from causalimpute.parallel import serial_blas
+
+_FALSE_ALARM = 0.003  # for each kind of disagreement, over all the numbers of one estimand
+_SCREEN = 15
+_NEGLIGIBLE_BIAS = 0.75  # in standard errors
+_NEGLIGIBLE_WIDTH = 1.25  # as a ratio of standard errors
+_LEAST_DOF_TO_BE_WIDE = 30  # with fewer, a wide interval is the model's fair caution
+_BEYOND_DOUBT = 6.0  # SDs
+_LEAST_DRAWS = 100
+_REPLICATED_UNITS, _REPLICATIONS = 1_000_000, (6, 30)
+
+
+@dataclass(frozen=True)
+class Disagreement:
+    """For each set and effect, how the model's answer stands to the population's."""
+
+    off_centre: Array
+    too_narrow: Array
+    too_wide: Array
+
+    def __bool__(self) -> bool:
+        return bool(np.any([self.off_centre, self.too_narrow, self.too_wide]))
+
+    def __str__(self) -> str:
+        words = {"off centre": self.off_centre, "too certain": self.too_narrow}
+        words["too uncertain"] = self.too_wide
+        return " and ".join(word for word, found in words.items() if found.any())
+
+
+class Review:
+    """Holds one fit's model-based estimands to its population ones.
+
+    Given a list of `notes`, it adds its findings to that in place of warning or refusing.
+    """
+
+    def __init__(self, population: Population, notes: list[str] | None = None) -> None:
+        self.population, self.model, self._notes = population, population.model, notes
+        self._overall: dict[bool, Disagreement | None] = {}
+        self._warned: set[str] = set()
+
+    def averages(self, sets: Sets, means: Array) -> None:
+        """Warn if the effects between these `means` (draws, sets, arms) are contradicted."""
+        if message := self.describe(sets, means):
+            self._warn(f"{message} The population effect does not rest on the model.")
+
+    def describe(self, sets: Sets, means: Array) -> str:
+        if sets.subgroups is not None:
+            found = self._compare(sets, means)
+        else:  # one verdict serves every rho, since none moves the centre much
+            if sets.by_arm not in self._overall:
+                self._overall[sets.by_arm] = self._compare(sets, means)
+            found = self._overall[sets.by_arm]
+        if not found:
+            return ""
+        where = ""
+        if sets.labels is not None:
+            flagged = (found.off_centre | found.too_narrow | found.too_wide).any(axis=1)
+            where = f" in {listing(sets.labels[flagged.reshape(sets.shape).any(axis=1)], 4)}"
+        advice = remedy(self.model, sets, bool(found.off_centre.any()))
+        return f"The data contradict the model's average effect{where}: it is {found}. {advice}"
+
+    def quantiles(
+        self, sets: Sets, levels: Array, effects: Array, base: int, others: list[int]
+    ) -> None:
+        """Warn of, or refuse, `effects` (draws, others, subgroups, levels) that are far off."""
+        if self.model.size < _LEAST_DRAWS:
+            return
+        quantiles = self.population.quantiles(sets)
+        worst, message = 0.0, ""
+        # A dense grid is judged at a few of its levels.
+        for i in np.unique(np.linspace(0, len(levels) - 1, 7).round().astype(int)).tolist():
+            if not quantiles.supported(levels[i]).any():
+                continue
+            draws, trusted = quantiles.at(levels[i])
+            theirs, ours = (draws[..., others] - draws[..., [base]]).swapaxes(1, 2), effects[..., i]
+            gap = np.abs(ours.mean(axis=0) - theirs.mean(axis=0))
+            spread = np.maximum(ours.std(axis=0), theirs.std(axis=0))
+            z = trusted * gap / (spread + 1e-9 * np.abs(draws).max() + 1e-300)
+            if z.max() > worst:
+                at, worst = np.unravel_index(z.argmax(), z.shape), z.max()
+                where = "" if sets.labels is None else f" in {listing([sets.labels[at[1]]])}"
+                message = (
+                    f"The data contradict the model's quantile effect at {levels[i]:g}{where}: "
+                    f"{ours.mean(axis=0)[at]:z.4g}, where the arms' outcomes show "
+                    f"{theirs.mean(axis=0)[at]:z.4g}. Use res.qte(), which needs no model."
+                    f" {other_families(self.model)}".rstrip()
+                )
+        if worst > _BEYOND_DOUBT and self.model.family_is_default and self._notes is None:
+            raise CausalImputeError(
+                f"{message} To impute under this model all the same, pass "
+                f'family="{self.model.family.name}".'
+            )
+        if worst > _critical(effects[0, ..., :7].size):
+            self._warn(message)
+
+    def share(
+        self, sets: Sets, threshold: float, shares: Array, base: int, others: list[int]
+    ) -> None:
+        """Warn of `shares` (draws, others, subgroups) that no pairing of outcomes could give."""
+        found, arms = self.population.quantiles(sets).distributions, len(sets.design.arms)
+        size = self.population.means(sets).estimates[0].sampled if sets.design.groupings else None
+        for (i, arm), g in itertools.product(enumerate(others), range(sets.count)):
+            one, zero = found[g * arms + arm], found[g * arms + base]
+            counts = np.array([one.size, zero.size]) if size is None else size[g, [arm, base]]
+            if counts.min() < 10:
+                continue
+            # Makarov's bounds, and Kolmogorov and Smirnov's allowance for their error.
+            at = np.r_[one.y, zero.y + threshold]
+            lower = np.max(zero.cdf(at - threshold) - one.cdf(at))
+            upper = 1 + np.min(zero.cdf(at - threshold, inclusive=False) - one.cdf(at))
+            slack = np.sqrt(np.log(shares[0].size / _FALSE_ALARM) / 2 * np.sum(1 / counts))
+            if not lower - slack <= (claimed := shares[:, i, g].mean()) <= upper + slack:
+                self._warn(
+                    f"The data contradict the model's share of {claimed:.1%}: whatever rho is, the "
+                    f"arms' outcomes put it between {max(lower, 0):.1%} and {min(upper, 1):.1%}. "
+                    f"{other_families(self.model)}".rstrip()
+                )
+                return
+
+    def _warn(self, message: str) -> None:
+        # A sweep asks the same of many tables, and only the figures would differ.
+        if (kind := message.partition(":")[0]) not in self._warned:
+            if self._notes is None:
+                warn(message, MisfitWarning)
+            elif not any(note.startswith(kind) for note in self._notes):
+                self._notes.append(message)
+            self._warned.add(kind)
+
+    def _compare(self, sets: Sets, means: Array) -> Disagreement | None:
+        found = self.population.means(sets)
+        if not found.share.any() or self.model.size < _LEAST_DRAWS:
+            return None
+        variance = _by_set([own.effect_variance for own in found.estimates])
+        dof = np.maximum(_by_set([own.effect_dof for own in found.estimates]), 1)
+        modelled, usable = _effects(found.modelled).var(axis=0), found.share[:, 1:] > 0
+        gap = np.abs(_effects(found.draws).mean(axis=0) - _effects(means).mean(axis=0))
+        chance = _FALSE_ALARM / variance.size
+
+        def off_centre(variance: Array) -> Array:
+            # If the model is right it is efficient, and the variances subtract (Hausman).
+            by_chance = special.stdtrit(dof, chance / 2) ** 2 * np.maximum(variance - modelled, 0)
+            negligible = _NEGLIGIBLE_BIAS**2 * np.maximum(variance, modelled)
+            return usable & (gap**2 > by_chance + negligible)
+
+        # Where replications will judge, this is only a screen.
+        replicable = sets.design.in_memory is not None
+        level = chance * (_SCREEN if replicable else 1)
+        ratio = variance / np.maximum(modelled, 1e-300)
+        highest = np.maximum(special.chdtri(dof, level) / dof, _NEGLIGIBLE_WIDTH**2)
+        lowest = np.minimum(special.chdtri(dof, 1 - level) / dof, _NEGLIGIBLE_WIDTH**-2)
+        usable_width = usable & (self.population.evidence.log_priors is None)
+        narrow = usable_width & (ratio > highest)
+        wide = usable_width & (ratio < lowest) & (dof >= _LEAST_DOF_TO_BE_WIDE)
+        if not (first := Disagreement(off_centre(variance), narrow, wide)) or not replicable:
+            return first
+
+        # A right model can be far more precise than the design. So ask what it expects of that.
+        logs = np.log(np.maximum(self._replicated_variances(sets), 1e-300))
+        reach = -special.stdtrit(len(logs) - 1, chance) * logs.std(axis=0, ddof=1)
+        reach = np.maximum(reach, np.log(_NEGLIGIBLE_WIDTH**2))
+        excess = np.log(np.maximum(variance, 1e-300)) - logs.mean(axis=0)
+        off = off_centre(np.maximum(variance, np.exp(logs.mean(axis=0))))
+        return Disagreement(off, narrow & (excess > reach), wide & (excess < -reach))
+
+    @serial_blas()
+    def _replicated_variances(self, sets: Sets) -> Array:
+        """The design-based variances of replicated outcomes: (replications, sets, effects)."""
+        model, rows = self.population.evidence.reference, sets.design.rows
+        count = int(np.clip(_REPLICATED_UNITS // len(rows.y), *_REPLICATIONS))
+        draws = np.linspace(0, model.size - 1, count).astype(int)
+        rng, y = (
+            generator(model.seed, Stream.CHECKS, 0, 0, 0),
+            np.full((count, len(rows.y)), np.nan),
+        )
+        for k in range(len(sets.design.arms)):
+            own = np.flatnonzero((rows.arm == k) & ~np.isnan(rows.y))
+            p = model.parameters(rows.units.take(own), k, draws)
+            y[:, own] = model.family.from_score(rng.standard_normal((count, len(own))), p)
+        predictions = self.population.predictions
+        estimators = [Estimator(sets.design, sets.subgroups, t, predictions) for t in sets.targets]
+        return np.array([_by_set([e.of(row).effect_variance for e in estimators]) for row in y])
+
+
+def _critical(comparisons: int) -> float:
+    return float(-special.ndtri(_FALSE_ALARM / comparisons))
+
+
+def _effects(means: Array) -> Array:
+    return means[..., 1:] - means[..., :1]
+
+
+def _by_set(by_target: list[Array]) -> Array:
+    return np.stack(by_target, axis=1).reshape(-1, by_target[0].shape[-1])

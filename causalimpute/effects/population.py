@@ -1,0 +1,162 @@
+"""The arms' means in the population: the model's answer, plus what the model missed.
+
+What it missed is the gap to a design-based estimate, whose own error is drawn with it. All of the
+gap is added, unless the data are too few to measure it well and do not contradict the model.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from causalimpute.arrays import Array, Stream, generator
+from causalimpute.design.source import Subgroups
+from causalimpute.effects import evidence
+from causalimpute.effects.design_based import MeanEstimates, estimate_means, overall_estimates
+from causalimpute.effects.evidence import Evidence, Statement
+from causalimpute.effects.expected import expected_means, predictions, shifted
+from causalimpute.effects.links import Link
+from causalimpute.effects.quantiles import Quantiles
+from causalimpute.effects.sets import Sets
+from causalimpute.outcome_model import OutcomeModel
+from causalimpute.parallel import serial_blas
+
+# Degrees of freedom below which none of the gap is added, and from which all of it is.
+_LEAST_INFORMATION, _FULL_INFORMATION = 1.5, 12.0
+_UNITS_FOR_THE_MODEL = 500  # in each set; where there are more, the model's centre counts little
+
+
+@dataclass(frozen=True)
+class PopulationMeans:
+    draws: Array  # (draws, sets, arms)
+    share: Array  # (sets, arms): how much of the gap was added
+    modelled: Array  # (draws, sets, arms): the model's own answer, without the user's priors
+    estimates: list[MeanEstimates]  # for all units, or for each arm's
+
+
+class Population:
+    """One fit's population means, for any sets of units."""
+
+    def __init__(self, model: OutcomeModel, find_evidence: Callable[[], Evidence]) -> None:
+        self.model, self.design, self._find_evidence = model, model.design, find_evidence
+        self.link = Link.of(model.family)
+        self._known: dict[tuple[bool, bool], tuple[Subgroups | None, PopulationMeans]] = {}
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        return self._find_evidence()
+
+    @cached_property
+    def predictions(self) -> Array | None:
+        return predictions(self.evidence.reference)
+
+    def quantiles(self, sets: Sets) -> Quantiles:
+        if sets.subgroups is not None:
+            return Quantiles(sets, self.model.size, self.model.seed)
+        return self._quantiles
+
+    @cached_property
+    def _quantiles(self) -> Quantiles:
+        return Quantiles(Sets(self.design, False), self.model.size, self.model.seed)
+
+    def means(self, sets: Sets) -> PopulationMeans:
+        """Those of the latest subgroups are kept too, since one call asks for them repeatedly."""
+        key = sets.by_arm, sets.subgroups is None
+        if key not in self._known or self._known[key][0] is not sets.subgroups:
+            self._known[key] = sets.subgroups, self._correct(sets)
+        return self._known[key][1]
+
+    def shifted(self, sets: Sets, draws: Array, shift: Array) -> Array:
+        """The draws, moved as far as `shift` moves the model's own."""
+        plain = expected_means(self.model, sets, True)
+        moved = shifted(self.model, sets, plain, shift, True)
+        link = self.link
+        return link.invert(link.apply(draws) + link.apply(moved) - link.apply(plain))
+
+    def _modelled(self, model: OutcomeModel, sets: Sets) -> Array:
+        exact = sets.partially_pooled or self.evidence.is_any
+        return expected_means(model, sets, True, most=None if exact else _UNITS_FOR_THE_MODEL)
+
+    @serial_blas()
+    def _correct(self, sets: Sets) -> PopulationMeans:
+        link, found = self.link, self.evidence
+        estimates = self._estimate(sets)
+        own = self._modelled(self.model, sets)
+        if not estimates:
+            return PopulationMeans(own, np.zeros(own.shape[1:]), own, estimates)
+        modelled = own if found.reference is self.model else self._modelled(found.reference, sets)
+        overall = link.apply(sets.overall(modelled))
+        statements: list[Statement] = list(found.statements)
+        values = link.apply(modelled)
+        if found.by_comparison:
+            statements += evidence.compared(link.apply(sets.overall(own)), overall)
+        if found.log_priors is not None:
+            statements += evidence.explained(overall, found.log_priors)
+            values = evidence.update(values, overall, overall, evidence.undone(statements))
+
+        values = values.reshape(len(values), *sets.shape, -1)
+        pieces = [self._blend(values[:, :, t], e, sets) for t, e in enumerate(estimates)]
+        share = np.stack([share for _, share in pieces], axis=1).reshape(sets.count, -1)
+        if not share.any():
+            return PopulationMeans(own, share, modelled, estimates)
+        values = np.stack([draws for draws, _ in pieces], axis=2).reshape(modelled.shape)
+        corrected = link.apply(sets.overall(link.invert(values)))
+        draws = link.invert(evidence.update(values, corrected, overall, statements))
+        return PopulationMeans(_paired(draws, own, sets), share, modelled, estimates)
+
+    def _estimate(self, sets: Sets) -> list[MeanEstimates]:
+        if sets.subgroups is None and self.predictions is None:
+            return overall_estimates(self.design, sets.by_arm)
+        return estimate_means(self.design, sets.subgroups, sets.targets, self.predictions)
+
+    def _blend(self, modelled: Array, found: MeanEstimates, sets: Sets) -> tuple[Array, Array]:
+        """Draws on the link scale (draws, subgroups, arms), and the share of the gap in them."""
+        link, share = self.link, self._share(self.link.invert(modelled), found, sets)
+        # One stream for every target, whose errors come from nearly the same residuals.
+        rng = generator(self.model.seed, Stream.BOOTSTRAP, 2)
+        errors = found.errors(rng.standard_normal((2, *modelled.shape)), rng)
+        mean = np.where(share > 0, found.mean, link.invert(modelled[0]))
+        errors = link.step(mean, errors - errors.mean(axis=0))
+        # On a curved scale, errors of mean zero would still move the mean.
+        centre = link.apply(mean)
+        centre = 2 * centre - link.apply(link.invert(centre + errors).mean(axis=0))
+
+        model_centre, spread = modelled.mean(axis=0), share
+        if self.evidence.log_priors is not None:
+            # The user's model may know of clusters, which we cannot see. So it is never narrowed.
+            wider = _effects(errors).var(axis=0) > _effects(modelled).var(axis=0)
+            spread = share * _with_control(wider)
+        noise = np.sqrt(spread) * errors + np.sqrt(1 - spread) * (modelled - model_centre)
+        return model_centre + share * (centre - model_centre) + noise, share
+
+    def _share(self, modelled: Array, found: MeanEstimates, sets: Sets) -> Array:
+        effects = _effects(modelled)
+        missed = found.effect_variance + (found.effect - effects.mean(axis=0)) ** 2
+        # Each degree of freedom counts for more, the more the data exceed the model's own doubt.
+        surprise = np.maximum(missed / np.maximum(effects.var(axis=0), 1e-300), 1)
+        information = found.effect_information
+        share = np.minimum(information * np.minimum(surprise, 1e6) / _FULL_INFORMATION, 1)
+        in_range = self.link.allows(found.mean)
+        usable = (information >= _LEAST_INFORMATION) & in_range[:, 1:] & in_range[:, :1]
+        return _with_control(share * usable * (not sets.partially_pooled))
+
+
+def _effects(means: Array) -> Array:
+    return means[..., 1:] - means[..., :1]
+
+
+def _with_control(by_effect: Array) -> Array:
+    return np.column_stack([by_effect.max(axis=1), by_effect])
+
+
+def _paired(draws: Array, own: Array, sets: Sets) -> Array:
+    """The draws in the order of the model's own, by the overall effect.
+
+    A high draw then goes with parameters that give a high effect, in every estimand. That is what
+    lets estimands be combined, and be reweighted by the parameters' densities.
+    """
+    ours, theirs = (_effects(sets.overall(means)).mean(axis=1) for means in (draws, own))
+    return draws[np.argsort(ours)[np.argsort(np.argsort(theirs))]]

@@ -1,0 +1,156 @@
+"""Each arm's quantiles in the population, from its observed outcomes and the design alone.
+
+A quantile is uncertain because the share of outcomes below a given value is. That share is a mean,
+so it has a design-based error, which the arm's quantile function turns into outcomes (Woodruff).
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from causalimpute.arrays import Array, Stream, generator
+from causalimpute.design.triangle import members_of
+from causalimpute.effects.design_based.estimator import Estimator
+from causalimpute.effects.links import Link
+from causalimpute.effects.sets import Sets
+from causalimpute.exceptions import CausalImputeError, check_number, listing
+from causalimpute.parallel import serial_blas
+
+MAX_LEVELS = 1_000
+PLOTTED_LEVELS = np.arange(1, 20) / 20
+_FARTHEST_SCORE = 8.0
+_HALVINGS = 10  # of the unit interval; levels closer than this share their random numbers
+
+
+def check_levels(q: Any) -> Array:
+    if np.size(np.array(q, object)) > MAX_LEVELS:
+        raise CausalImputeError(f"q holds more than {MAX_LEVELS:,} levels. Ask for fewer.")
+    levels = np.array([check_number("q", level) for level in np.ravel(np.array(q, object))])
+    if not len(levels) or not ((levels >= 0) & (levels <= 1)).all():
+        raise CausalImputeError(f"q holds levels between 0 and 1, as [0.25, 0.5]; got {q!r}.")
+    return levels
+
+
+class Distribution:
+    """Weighted outcomes, in rising order."""
+
+    def __init__(self, y: Array, weights: Array) -> None:
+        # A negative weight is an extrapolation, which a distribution cannot take.
+        order = np.flatnonzero(weights > 0)
+        order = order[np.argsort(y[order])]
+        self.y, self.weights = y[order], weights[order] / (weights[order].sum() or 1)
+        self.below = np.r_[0, np.cumsum(self.weights)]
+        self.size = 1 / (self.weights @ self.weights) if len(order) else 0.0  # Kish's
+
+    def cdf(self, values: Array, inclusive: bool = True) -> Array:
+        return self.below[np.searchsorted(self.y, values, "right" if inclusive else "left")]
+
+    def split(self, level: float) -> tuple[float, float, float]:
+        """The value at a level, its probability, and how much of that lies below the level."""
+        value = self.y.take(np.searchsorted(self.below[1:], level), mode="clip")
+        lower, upper = self.cdf(value, inclusive=False), self.cdf(value)
+        return value, float(upper - lower), float(np.clip((level - lower) / (upper - lower), 0, 1))
+
+    @cached_property
+    def _curve(self) -> tuple[Array, Array]:
+        """Outcomes against normal scores, continued in a straight line past the extremes."""
+        y = self.y
+        first, last = np.r_[True, y[1:] > y[:-1]], np.r_[y[1:] > y[:-1], True]
+        # Tied units share their weight, so that their order makes no difference.
+        run = np.cumsum(first) - 1
+        half = (np.bincount(run, self.weights) / np.bincount(run))[run] / 2
+        levels = np.where(first, self.below[:-1] + half, self.below[1:] - half)
+        z, y = special.ndtri(np.clip(levels, 1e-14, 1 - 1e-14))[first | last], y[first | last]
+        reach = min(3, len(y) - 1)
+        ends = []
+        for end, step, far in ((0, 1, -_FARTHEST_SCORE), (-1, -1, _FARTHEST_SCORE)):
+            inner = end + step * reach
+            tied = not reach or y[end] == y[end + step]  # then it is likely a bound
+            slope = 0.0 if tied else (y[end] - y[inner]) / (z[end] - z[inner])
+            ends.append(y[end] + slope * (far - z[end]))
+        low = max(ends[0], 0) if y[0] >= 0 else ends[0]
+        return np.r_[-_FARTHEST_SCORE, z, _FARTHEST_SCORE], np.r_[low, y, ends[1]]
+
+    def quantile(self, levels: Array) -> Array:
+        return np.interp(special.ndtri(levels), *self._curve)
+
+
+class Quantiles:
+    def __init__(self, sets: Sets, draws: int, seed: int) -> None:
+        self.sets, self.draws, self.seed = sets, draws, seed
+        rows, self.arms = sets.design.rows, len(sets.design.arms)
+        self._estimator = Estimator(sets.design, sets.subgroups, rate=False)
+        self._cell = sets.codes() * self.arms + rows.arm
+        with serial_blas():
+            weights = np.where(np.isnan(rows.y), 0, self._estimator.weights())
+        members = members_of(self._cell, sets.count * self.arms)
+        self.distributions = [Distribution(rows.y[own], weights[own]) for own in members]
+        self._known: dict[float, tuple[Array, Array]] = {}
+
+    def supported(self, level: float) -> Array:
+        """For each subgroup, whether every arm has an outcome to each side of the level."""
+        sizes = np.reshape([own.size for own in self.distributions], (-1, self.arms))
+        return (sizes * min(level, 1 - level) > 1 - 1e-9).all(axis=1)
+
+    def require(self, level: float) -> Array:
+        """Draws (draws, subgroups, arms), or a refusal if the data are too few to give any."""
+        if (supported := self.supported(level)).all():
+            draws, supported = self.at(level)
+        if not supported.all():
+            labels = self.sets.labels
+            where = "" if labels is None else f" in the subgroups {listing(labels[~supported])}"
+            raise CausalImputeError(
+                f"An arm has too few units or clusters{where} to show the quantile at {level:g}. "
+                "Ask for a level nearer the middle or for larger subgroups, or rely on the model "
+                "with impute(rho).qte()."
+            )
+        return draws
+
+    def at(self, level: float) -> tuple[Array, Array]:
+        """Draws, and for each subgroup whether they are to be trusted."""
+        if level not in self._known:
+            self._known[level] = self._draw(level)
+        return self._known[level]
+
+    @serial_blas()
+    def _draw(self, level: float) -> tuple[Array, Array]:
+        y, shape = self.sets.design.rows.y, (self.sets.count, self.arms)
+        splits = [own.split(level) if own.size else (0, 0, 0) for own in self.distributions]
+        value, mass, part = np.array(splits, float).T
+        below = (y < value[self._cell]) + (y == value[self._cell]) * part[self._cell]
+        found = self._estimator.of(np.where(np.isnan(y), np.nan, below))
+
+        # Ties at the value were split evenly. Splitting them at random would add this variance.
+        sizes = np.array([max(own.size, 1) for own in self.distributions])
+        ties = (mass * part * (1 - part) / sizes).reshape(shape)
+        dof = np.where(ties > found.variance, sizes.reshape(shape) - 1, found.dof)
+        errors = replace(found, variance=found.variance + ties, dof=dof).errors(
+            _brownian_bridge(level, (2, self.draws, *shape), self.seed),
+            generator(self.seed, Stream.BOOTSTRAP, 4),
+        )
+        levels = Link(True, True).add(np.array(level), errors + level - found.mean)
+        columns = zip(self.distributions, levels.reshape(self.draws, -1).T)
+        draws = [own.quantile(at) if own.size else 0 * at for own, at in columns]
+        trusted = self.supported(level) & (found.sampled >= 2).all(axis=1)
+        return np.stack(draws, axis=1).reshape(self.draws, *shape), trusted
+
+
+def _brownian_bridge(level: float, shape: tuple[int, ...], seed: int) -> Array:
+    """Standard normals, correlated between levels as an empirical distribution's errors are.
+
+    They are built by halving (Levy), so a level's numbers do not depend on the others asked for.
+    """
+    level = min(max(level, 2.0**-_HALVINGS), 1 - 2.0**-_HALVINGS)
+    total, variance = np.zeros(shape), 0.0
+    for depth in range(_HALVINGS):
+        cell, within = divmod(level * 2**depth, 1)
+        if height := min(within, 1 - within) * 2 ** (-depth / 2):
+            rng = generator(seed, Stream.BOOTSTRAP, 3, depth, int(cell))
+            total += height * rng.standard_normal(shape)
+            variance += height**2
+    return total / np.sqrt(variance)

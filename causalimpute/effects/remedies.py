@@ -1,0 +1,108 @@
+"""The change to a model that is likeliest to mend a misfit, in words."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+import numpy as np
+from scipy import special
+
+from causalimpute.arrays import Array
+from causalimpute.design import Design
+from causalimpute.design.names import quoted
+from causalimpute.design.triangle import triangle
+from causalimpute.effects.design_based.assignment import Assignment, varying_effects
+from causalimpute.effects.sets import Sets
+from causalimpute.families import FAMILIES
+from causalimpute.outcome_model import OutcomeModel
+
+_SIGNIFICANT = 0.001
+
+
+def remedy(model: OutcomeModel, sets: Sets, off_centre: bool) -> str:
+    design = model.design
+    if not design.formula:
+        return "Check the PyMC model's likelihood, and whether it lets the effect vary."
+    treatment, assignment = quoted(design.treatment), Assignment.of(design)
+    by = None if sets.labels is None or sets.labels.name is None else quoted(str(sets.labels.name))
+    if sets.labels is not None and off_centre and not _is_crossed(design, sets):
+        return f"Let the effect differ between the subgroups, with {treatment} * C({by or '...'})."
+    if assignment.sites is not None and assignment.sites.name not in varying_effects(design):
+        sites = assignment.sites
+        if sites.count < design.size / 3 and _effect_varies(design, sites.codes) < _SIGNIFICANT:
+            return f"Let the effect vary by site, with (1 + {treatment} | {sites.name})."
+    found = {f"C({g.name})": _effect_varies(design, g.codes) for g in assignment.strata}
+    found |= _missing_interactions(design)
+    if found and min(found.values()) < _SIGNIFICANT:
+        return f"Let the effect vary, with {treatment} * {min(found, key=found.__getitem__)}."
+    if assignment.clusters is not None and off_centre and model.linear is not None:
+        name = assignment.clusters.name
+        return f"The effect may vary with the size of a {name}: add that as {treatment} * size."
+    if design.exposure is not None and off_centre:
+        return (
+            f"The effect may vary with the exposure: add {treatment} * np.log({design.exposure})."
+        )
+    if model.linear is not None and not off_centre and (by or len(design.origin) > 1):
+        return f'Let the spread vary, with sigma="{by or "..."}", or try another family.'
+    return other_families(model)
+
+
+def other_families(model: OutcomeModel) -> str:
+    """The families that can take the outcome, those that suit it most closely first."""
+    if not model.design.formula or model.design.in_memory is None:
+        return ""
+    y = model.design.rows.y[~np.isnan(model.design.rows.y)]
+    others = [
+        f'"{name}"'
+        for name, family in FAMILIES.items()
+        if name != model.family.name and family.in_support(y).all()
+    ]
+    return f"Try family={' or '.join(others[:3])}, or more terms in the formula."
+
+
+def _is_crossed(design: Design, sets: Sets) -> bool:
+    """Whether the formula lets the effect vary with a column that tells the subgroups apart."""
+    if sets.partially_pooled:
+        return True
+    factors = Sets(design, False, sets.subgroups).factors()
+    crossed = np.ptp(design.maps[:, 1:], axis=0).any(axis=1)
+    within = np.sum(factors[:, 1:-1, 1:-1] ** 2, axis=(0, 1))
+    return bool((within < 0.5 * np.sum(design.whole[1:, 1:] ** 2, axis=0))[crossed].any())
+
+
+def _effect_varies(design: Design, group: Array) -> float:
+    """The p-value of the arm-by-group interaction in a two-way analysis of variance."""
+    rows, arms = design.rows, len(design.arms)
+    seen = ~np.isnan(rows.y)
+    y, cell = rows.y[seen], group[seen] * arms + rows.arm[seen]
+    count = np.bincount(cell, minlength=(group.max() + 1) * arms)
+    means = np.bincount(cell, y, len(count)) / np.maximum(count, 1)
+    left = len(y) - np.count_nonzero(count)
+    noise = np.sum((y - means[cell]) ** 2) / max(left, 1)
+    complete = count.reshape(-1, arms).all(axis=1)
+    count, means = count.reshape(-1, arms)[complete], means.reshape(-1, arms)[complete]
+    if len(means) < 2 or not left or not noise:
+        return 1.0
+    effects, precision = means[:, 1:] - means[:, :1], 1 / (1 / count[:, 1:] + 1 / count[:, :1])
+    effects -= np.average(effects, axis=0, weights=precision)
+    added = effects[1:].size
+    return float(special.fdtrc(added, left, np.sum(precision * effects**2) / noise / added))
+
+
+def _missing_interactions(design: Design) -> dict[str, float]:
+    """For each term that the arms share, the p-value of giving each arm its own slopes."""
+    arms, columns = len(design.arms), defaultdict(list)
+    crossed = np.ptp(design.maps[:, 1:], axis=0).any(axis=1)
+    for j, (term, role) in enumerate(zip(design.terms, design.roles)):
+        if role == "slope" and not design.maps[:, 1:, j][:, crossed].any():
+            columns[term].append(j)
+    factors = design.factors[:arms]
+    matrix, y = factors[:, :, :-1] @ design.maps, factors[:, :, -1].ravel()
+    shared, found = np.concatenate(matrix), {}
+    for term, own in list(columns.items())[:50]:
+        extra = [np.concatenate(matrix[:, :, own] * e[:, None, None]) for e in np.eye(arms)[1:]]
+        along = triangle(np.column_stack([shared, *extra, y]))[shared.shape[1] :, -1] ** 2
+        added, left = len(along) - 1, design.counts[0].sum() - shared.shape[1] - len(along) + 1
+        if left > 0 and along[-1] > 0:
+            found[term] = float(special.fdtrc(added, left, along[:-1].mean() / along[-1] * left))
+    return found

@@ -1,0 +1,91 @@
+"""The sets of units that an average is taken over."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from causalimpute.arrays import Array
+from causalimpute.design import Design
+from causalimpute.design.source import Subgroups
+from causalimpute.design.triangle import merge
+from causalimpute.effects.design_based.assignment import is_constant_within, varying_effects
+
+
+@dataclass(frozen=True)
+class Sets:
+    """A division of the units by subgroup, and within that by assigned arm if `by_arm`."""
+
+    design: Design
+    by_arm: bool
+    subgroups: Subgroups | None = None
+
+    @classmethod
+    def of(cls, design: Design, by: Any, by_arm: bool) -> Sets:
+        return cls(design, by_arm, None if by is None else design.require_source().subgroups(by))
+
+    @property
+    def by(self) -> Any:
+        return None if self.subgroups is None else self.subgroups.by
+
+    @property
+    def labels(self) -> pd.Index | None:
+        return None if self.subgroups is None else self.subgroups.labels
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        subgroups = 1 if self.labels is None else len(self.labels)
+        return subgroups, len(self.design.arms) if self.by_arm else 1
+
+    @property
+    def count(self) -> int:
+        return self.shape[0] * self.shape[1]
+
+    @property
+    def targets(self) -> list[int | None]:
+        """The arms whose units are averaged over, or None for all units together."""
+        return list(range(len(self.design.arms))) if self.by_arm else [None]
+
+    @property
+    def _subgroup(self) -> Array | None:
+        return None if self.subgroups is None else self.subgroups.codes
+
+    def codes(self) -> Array:
+        arm, subgroup = self.design.rows.arm, self._subgroup
+        code = np.zeros(len(arm), np.intp) if subgroup is None else subgroup
+        return code * self.shape[1] + arm if self.by_arm else code
+
+    def factors(self) -> Array:
+        factors = self.design.factors if self.subgroups is None else self.subgroups.factors
+        pieces = factors.reshape(self.shape[0], -1, self.shape[1], *factors.shape[-2:])
+        return np.stack([merge(pieces[g, :, a]) for g, a in np.ndindex(self.shape)])
+
+    def strata(self) -> Array:
+        """Units by (subgroup, outcome observed or missing, arm)."""
+        counts = self.design.counts if self.subgroups is None else self.subgroups.counts
+        return counts.reshape(-1, *self.design.counts.shape)
+
+    def sizes(self) -> Array:
+        return self.strata().reshape(self.shape[0], -1, self.shape[1]).sum(axis=1).ravel()
+
+    def overall(self, means: Array) -> Array:
+        """The mean over all units, from (draws, sets, arms)."""
+        return np.einsum("dsk,s->dk", means, self.sizes() / self.design.size)
+
+    def within_groups(self) -> list[bool]:
+        """For each grouping, whether every subgroup lies in one of its groups."""
+        subgroup = self._subgroup
+        if subgroup is None:
+            return [False] * len(self.design.groupings)
+        groups = self.design.rows.units.groups
+        return [codes is not None and is_constant_within(subgroup, codes) for codes in groups]
+
+    @property
+    def partially_pooled(self) -> bool:
+        """Whether the subgroups are groups over which the formula lets the effect vary."""
+        varying = varying_effects(self.design)
+        groupings = zip(self.design.groupings, self.within_groups())
+        return any(within and grouping.name in varying for grouping, within in groupings)
