@@ -14,11 +14,13 @@ from causalimpute.design import Options, build_design
 from causalimpute.design.partitioned import build_partitioned, is_dask, refuse_family
 from causalimpute.display.report import Report, Reported
 from causalimpute.exceptions import ConvergenceWarning, check_choice, check_flag, warn
-from causalimpute.families import family_named
+from causalimpute.families import Likelihood, as_family
 from causalimpute.inference.approximation import refuse_improper
 from causalimpute.inference.convergence import problems
+from causalimpute.inference.overflow import refuse_overflow
 from causalimpute.inference.pymc_model import build_pymc_model
 from causalimpute.inference.sampling import check_settings, sample
+from causalimpute.inference.seeds import seed_for
 from causalimpute.inference.user_draws import run_from
 from causalimpute.posterior import Posterior, Run, Settings
 from causalimpute.results import Results
@@ -42,8 +44,9 @@ class Model(Reported):
         The label of the control arm, unless it is 0, False or spelled ``control``.
     family
         ``"gaussian"``, ``"student_t"``, ``"lognormal"``, ``"gamma"``, ``"hurdle_lognormal"``,
-        ``"hurdle_gamma"``, ``"bernoulli"``, ``"poisson"`` or ``"negative_binomial"``. By default
-        Bernoulli for a two-valued outcome and Gaussian for any other.
+        ``"hurdle_gamma"``, ``"bernoulli"``, ``"poisson"`` or ``"negative_binomial"``, or a
+        `Likelihood` of your own. By default Bernoulli for a two-valued outcome and Gaussian for
+        any other.
     variance
         ``"separate"`` gives each arm its own scale, and its own SD of groups that were assigned
         whole; ``"pooled"`` shares them.
@@ -77,7 +80,7 @@ class Model(Reported):
         *,
         treatment: str | None = None,
         control: Any = None,
-        family: str | None = None,
+        family: str | Likelihood | None = None,
         variance: str = "separate",
         priors: PriorsArgument = None,
         missing: str = "raise",
@@ -89,7 +92,7 @@ class Model(Reported):
         check_choice("variance", variance, ["separate", "pooled"])
         check_choice("missing", missing, ["raise", "drop", "impute"])
         center = check_flag("center", center)
-        chosen = None if family is None else family_named(family)
+        chosen = None if family is None else as_family(family)
         binary = None if chosen is None else chosen.binary
         options = Options(
             treatment,
@@ -138,13 +141,14 @@ class Model(Reported):
             ``"auto"`` takes the quickest that can fit the model. The others are ``"direct"``,
             ``"glm"``, ``"nuts"`` and ``"pymc"``, which is NUTS on `pymc_model` itself.
         random_seed
-            An integer or a NumPy generator. It also fixes later imputations.
+            An integer or a NumPy generator. It also fixes later imputations. The same seed gives
+            other random numbers for other outcomes.
         progressbar
             Whether sampling that takes more than two seconds shows a bar.
         tune, target_accept
             For NUTS. By default it is tuned briefly, and rerun with shorter steps if it diverges.
         """
-        settings = Settings(draws, chains, as_seed(random_seed), sampler, tune, target_accept)
+        settings = Settings(draws, chains, self._seed(random_seed), sampler, tune, target_accept)
         return self._results(sample(self._spec, check_settings(settings), progressbar))
 
     def results_from(self, idata: Any, *, random_seed: Seed = 0) -> Results:
@@ -154,7 +158,7 @@ class Model(Reported):
         refused: `from_pymc` takes those. `random_seed` fixes the imputations and population
         effects made from them.
         """
-        return self._results(run_from(self._spec, self.pymc_model, idata, as_seed(random_seed)))
+        return self._results(run_from(self._spec, self.pymc_model, idata, self._seed(random_seed)))
 
     def overlap(self) -> Overlap:
         """Covariate balance between the arms, and which imputations are extrapolations."""
@@ -164,8 +168,12 @@ class Model(Reported):
         """What the priors imply for the effect and the outcome. They must all be proper."""
         return PriorPredictive(self._spec, draws, as_seed(random_seed))
 
+    def _seed(self, random_seed: Seed) -> int:
+        return seed_for(self._spec, as_seed(random_seed))
+
     def _results(self, run: Run) -> Results:
         posterior = Posterior(self._spec, run)
+        refuse_overflow(posterior)
         for problem in problems(posterior):
             warn(problem, ConvergenceWarning)
         return Results(posterior)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+import pandas as pd
 
 from causalimpute.arrays import Array
 from causalimpute.exceptions import CausalImputeError, check_choice, listing
@@ -36,6 +37,18 @@ _OTHER_NAMES = {"normal": "gaussian", "t": "student_t"} | dict.fromkeys(
 )
 
 
+def as_family(family: str | Family) -> Family:
+    """What was passed as `family=`."""
+    if isinstance(family, type) and issubclass(family, Family):
+        raise CausalImputeError(f"family= takes an instance. Write family={family.__name__}().")
+    return family if isinstance(family, Family) else family_named(family)
+
+
+def is_named(family: Family) -> bool:
+    """Whether its name is enough to find it again."""
+    return type(FAMILIES.get(family.name)) is type(family)
+
+
 def family_named(name: str) -> Family:
     if (usual := _OTHER_NAMES.get(str(name).casefold())) is not None:
         raise CausalImputeError(f"Unknown family {name!r}. Did you mean {usual!r}?")
@@ -47,7 +60,13 @@ def default_family(two_valued: bool) -> Family:
     return FAMILIES["bernoulli" if two_valued else "gaussian"]
 
 
-def check_support(family: Family, outcome: str, y: Array) -> None:
+def check_support(family: Family, outcome: str, y: Array, index: pd.Index) -> None:
+    if (tiny := family.rounded_zeros(y)).any():
+        raise CausalImputeError(
+            f"{outcome} is as small as {y[tiny].min():.2g} for the unit labelled "
+            f"{listing(index[tiny], 3)}, over 1e10 times below the rest, and on the log scale that "
+            'would swamp the fit. If it means zero, set it to 0 and use family="hurdle_lognormal".'
+        )
     y = y[~np.isnan(y)]
     outside = y[~family.in_support(y)]
     if len(outside):

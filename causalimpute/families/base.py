@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from types import SimpleNamespace
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from scipy import special
 
 from causalimpute.arrays import Array
-from causalimpute.priors import Prior
+from causalimpute.exceptions import CausalImputeError, check_choice
+from causalimpute.families.links import LINKS
+from causalimpute.priors import Prior, checked, import_pymc, quantiles, support
+
+if TYPE_CHECKING:
+    from causalimpute.families.from_distribution import Distribution
 
 # Under one arm: "eta", the linear predictor (draws, units); the family's own parameters
 # (draws, 1), or (draws, units) if they have a regression; and "eta_var" for units of new groups.
@@ -76,6 +83,10 @@ class Family(ABC):
     def in_support(self, y: Array) -> Array:
         return np.ones(y.shape, bool)
 
+    def rounded_zeros(self, y: Array) -> Array:
+        """Which outcomes look like zeros stored as tiny numbers, where that would ruin the fit."""
+        return np.zeros(y.shape, bool)
+
     @abstractmethod
     def distribution(self, name: str, p: Parameters, **kwargs: Any) -> Any:
         """The PyMC random variable."""
@@ -104,30 +115,135 @@ class Family(ABC):
 
 
 class Likelihood(Family):
-    """A family of one regression, which the samplers can fit.
+    """A family of one regression. Subclass it, and pass an instance as ``family=``.
 
-    Its log density is in three terms, so that NUTS evaluates only the first for every row.
+    A subclass needs only `link` and `dist`. Densities, means and imputations then come from the
+    PyMC distribution, which must have a log CDF.
+
+    Attributes
+    ----------
+    link
+        ``"identity"``, ``"log"`` or ``"logit"``: the formula models this function of ``mu``.
+    name
+        For summaries and saved files. By default the class's name.
+
+    Examples
+    --------
+    >>> import pymc as pm
+    >>> class Beta(ci.Likelihood):
+    ...     link = "logit"
+    ...
+    ...     def dist(self, mu, sigma):
+    ...         return pm.Beta.dist(mu=mu, nu=sigma**-2)
+    >>> model = ci.Model("I(educ / 20) ~ treat", nsw, family=Beta())
     """
 
-    scale: ClassVar[str]
+    link: ClassVar[str] = "identity"
+    scale: ClassVar[str] = ""  # what the coefficients are measured in, if the link does not say
+    support = "within its distribution's range"
     conjugate: ClassVar[bool] = False  # normal in eta: rows reduce to a factor, and eta integrates
+
+    def __init_subclass__(cls) -> None:
+        check_choice("link", cls.link, list(LINKS))
+        cls.name = vars(cls).get("name", cls.__name__)
+
+    def dist(self, mu: Any, *parameters: Any) -> Any:
+        """The outcome's distribution, as ``pm.Gamma.dist(...)``.
+
+        The first argument is the inverse link of the linear predictor. Each other is a parameter
+        that every arm has. ``sigma`` is the scale, with the usual prior and `variance` and `sigma`
+        options. Any other names its prior as its default: ``nu=ci.Prior("Gamma", ...)``.
+        """
+        raise CausalImputeError(
+            f"The family {self.name} needs a method dist(self, mu, ...) that returns a PyMC "
+            "distribution, as pm.Beta.dist(mu=mu, nu=sigma**-2)."
+        )
 
     @property
     def parts(self) -> tuple[Part, ...]:
-        return (Part("", self, self.scale),)
+        return (Part("", self, self.scale or LINKS[self.link].scale),)
 
     def parameters(self, unit: float) -> tuple[Parameter, ...]:
-        return ()
+        """Those besides the linear predictor, with their default priors."""
+        if not self._defines("dist"):
+            return ()
+        _, *others = inspect.signature(self.dist).parameters.values()
+        return tuple(_parameter(self.name, other.name, other.default, unit) for other in others)
 
-    @abstractmethod
     def calibrate(
         self, mean: Array, variance: Array, size: Array, exposure: Array
     ) -> tuple[float, float]:
         """A typical value of eta and its unit, for default priors, from each arm's statistics."""
+        return LINKS[self.link].calibrate(mean, variance, size, exposure)
 
-    @abstractmethod
+    def distribution(self, name: str, p: Parameters, **kwargs: Any) -> Any:
+        pm = import_pymc()
+        others = {parameter.name: p[parameter.name] for parameter in self.parameters(1.0)}
+        with pm.Model(model=None) as scratch:
+            outcome = self.dist(LINKS[self.link].inverse(p["eta"], pm.math), **others)
+        if scratch.named_vars or getattr(outcome, "owner", None) is None:
+            raise CausalImputeError(
+                f"{self.name}.dist must return an unnamed PyMC distribution, as "
+                "pm.Beta.dist(mu=mu, nu=sigma**-2)."
+            )
+        return pm.modelcontext(None).register_rv(outcome, name, **kwargs)
+
+    # What follows comes from the PyMC distribution, unless a subclass has a quicker way.
+
+    @cached_property
+    def _numeric(self) -> Distribution:
+        pm = import_pymc()
+        from causalimpute.families.from_distribution import Distribution
+
+        with pm.Model(model=None):
+            names = ["eta", *(parameter.name for parameter in self.parameters(1.0))]
+            numeric = Distribution.of(lambda p: self.distribution("y", p), names)
+        numeric.require_cdf()
+        return numeric
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_numeric"}
+
+    @property
+    def jumps(self) -> bool:  # type: ignore[override]
+        return not self._defines("to_score") and self._numeric.jumps
+
+    def in_support(self, y: Array) -> Array:
+        if self.has_kernel:
+            return super().in_support(y)
+        typical = {q.name: np.median(quantiles(q.default)) for q in self.parameters(1.0)}
+        with np.errstate(all="ignore"):
+            inside = np.isfinite(self.log_density(y, typical | {"eta": 0.1}))
+        return inside & (y == np.floor(y)) if self._numeric.discrete else inside
+
+    def log_density(self, y: Array, p: Parameters) -> Array:
+        if not self.has_kernel:
+            return self._numeric.log_density(y, p)
+        return self.log_kernel(y, p, NUMPY) + self.log_normaliser(p, NUMPY) + self.log_base(y)
+
+    def mean(self, p: Parameters) -> Array:
+        if "eta_var" not in p:
+            return self._numeric.mean(p)
+        sd = np.sqrt(p["eta_var"])
+        means = (w * self._numeric.mean({**p, "eta": p["eta"] + sd * x}) for x, w in hermite(sd))
+        return sum(means, next(means))
+
+    def to_score(self, y: Array, p: Parameters, uniform: Array | None) -> Array:
+        return self._numeric.to_score(y, p, uniform)
+
+    def from_score(self, z: Array, p: Parameters) -> Array:
+        return self._numeric.from_score(z, p)
+
+    # The quick samplers' optional view of the log density: three terms, of which only the first
+    # is evaluated for every row. Tests hold their sum to the PyMC distribution.
+
+    @property
+    def has_kernel(self) -> bool:
+        return self._defines("log_kernel") and self._defines("working")
+
     def log_kernel(self, y: Any, p: Parameters, xp: Any) -> Any:
         """The terms of the log density that join parameters to rows."""
+        raise NotImplementedError
 
     def log_normaliser(self, p: Parameters, xp: Any) -> Any:
         """The terms in the family's own parameters alone."""
@@ -137,12 +253,34 @@ class Likelihood(Family):
         """The terms in `y` alone."""
         return 0.0
 
-    @abstractmethod
     def working(self, y: Array, p: Parameters) -> tuple[Array, Array]:
         """The derivative of the log density in eta, and a positive weight like its curvature."""
+        raise NotImplementedError
 
-    def log_density(self, y: Array, p: Parameters) -> Array:
-        return self.log_kernel(y, p, NUMPY) + self.log_normaliser(p, NUMPY) + self.log_base(y)
+    def _defines(self, method: str) -> bool:
+        return getattr(type(self), method) is not getattr(Likelihood, method)
+
+
+def _parameter(family: str, name: str, default: object, unit: float) -> Parameter:
+    """An argument of `Likelihood.dist`. Nothing is known of whether a flat prior is safe for it."""
+    if name in ("beta", "eta", "y", "arm", "coef", "unit", "assigned", "slopes"):
+        raise CausalImputeError(f"The model uses the name {name!r}. Rename it in {family}.dist.")
+    if isinstance(default, Prior) and default.proper:
+        prior = checked(default, name)
+        lower = 0.0 if name == "sigma" or support(prior)[0] >= 0 else -np.inf
+        return Parameter(name, prior, lower=lower, log_flat_is_proper=False)
+    if name != "sigma":
+        raise CausalImputeError(
+            f"The parameter {name!r} of {family}.dist needs a proper prior as its default, as "
+            f'{name}=ci.Prior("Gamma", alpha=2, beta=0.1). Only the scale, sigma, has one already.'
+        )
+    return scale_parameter(unit, log_flat_is_proper=False)
+
+
+def hermite(sd: Array) -> Iterator[tuple[float, float]]:
+    """Nodes and weights for averaging over a new group's effect, more of them for a larger SD."""
+    nodes, weights = special.roots_hermitenorm(int(min(7 + 5 * sd.max() ** 2, 100)))
+    return zip(nodes, weights / weights.sum())
 
 
 def log_link_mean(p: Parameters) -> Array:

@@ -8,20 +8,15 @@ import numpy as np
 from scipy import special
 
 from causalimpute.arrays import Array
-from causalimpute.families.base import Likelihood, Parameters
+from causalimpute.families.base import Likelihood, Parameters, hermite
 
 
 class Bernoulli(Likelihood):
     name = "bernoulli"
     support = "0 or 1"
-    scale = "log-odds"
+    link = "logit"
     binary = True
     jumps = True
-
-    def calibrate(
-        self, mean: Array, variance: Array, size: Array, exposure: Array
-    ) -> tuple[float, float]:
-        return float(special.logit((mean * size + 0.5) / (size + 1)).mean()), 1.0
 
     def in_support(self, y: Array) -> Array:
         return (y == 0) | (y == 1)
@@ -45,10 +40,9 @@ class Bernoulli(Likelihood):
         if "eta_var" not in p:
             return special.expit(p["eta"])
         sd = np.sqrt(p["eta_var"])
-        nodes, weights = special.roots_hermitenorm(int(min(7 + 5 * sd.max() ** 2, 100)))
         odds_against = np.exp(np.minimum(-p["eta"], 300))
         total = np.zeros(odds_against.shape)
-        for node, weight in zip(nodes, weights / weights.sum()):
+        for node, weight in hermite(sd):
             total += weight / (1 + odds_against * np.exp(np.minimum(sd * node, 300)))
         return total
 

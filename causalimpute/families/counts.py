@@ -25,7 +25,7 @@ class Count(Likelihood):
     """Small counts sum their probabilities in a loop; large ones and far tails use the CDF."""
 
     support = "a whole number, zero or more"
-    scale = "log"
+    link = "log"
     takes_exposure = True
     jumps = True
 

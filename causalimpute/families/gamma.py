@@ -22,15 +22,10 @@ from causalimpute.families.shapes import ShapeCurve, log_tail
 class Gamma(Likelihood):
     name = "gamma"
     support = "positive"
-    scale = "log"
+    link = "log"
 
     def parameters(self, unit: float) -> tuple[Parameter, ...]:
         return (scale_parameter(unit),)
-
-    def calibrate(
-        self, mean: Array, variance: Array, size: Array, exposure: Array
-    ) -> tuple[float, float]:
-        return float(np.log(mean).mean()), 1.0
 
     def in_support(self, y: Array) -> Array:
         return y > 0

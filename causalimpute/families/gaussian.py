@@ -22,17 +22,11 @@ from causalimpute.priors import Prior
 class LocationScale(Likelihood):
     """`y = eta + sigma * noise`."""
 
-    scale = "outcome"
+    support = "finite"
     additive = True
 
     def parameters(self, unit: float) -> tuple[Parameter, ...]:
         return (scale_parameter(unit),)
-
-    def calibrate(
-        self, mean: Array, variance: Array, size: Array, exposure: Array
-    ) -> tuple[float, float]:
-        # Arms count equally, so that the unit also suits a small arm with a large spread.
-        return float(mean.mean()), float(np.sqrt(variance.mean() + mean.var()))
 
     def mean(self, p: Parameters) -> Array:
         return p["eta"]
@@ -72,6 +66,8 @@ class Gaussian(LocationScale):
 
 
 class _Logs(Gaussian):
+    name = "gaussian"
+
     def parameters(self, unit: float) -> tuple[Parameter, ...]:
         # The mean grows as exp(sigma^2 / 2), which an exponential prior's tail would make absurd.
         return (Parameter("sigma", Prior("HalfNormal", sigma=unit)),)
@@ -91,6 +87,15 @@ class LogNormal(Family):
 
     def in_support(self, y: Array) -> Array:
         return y > 0
+
+    def rounded_zeros(self, y: Array) -> Array:
+        """Those below a gap of ten orders of magnitude, which would make exp(sigma^2) overflow."""
+        positive = y[y > 0]
+        if not len(positive) or positive.min() > 1e-10 * positive.max():
+            return super().rounded_zeros(y)
+        positive.sort()
+        below_gap = positive[:-1][positive[:-1] < 1e-10 * positive[1:]]
+        return (y > 0) & (y <= below_gap.max(initial=0))
 
     def distribution(self, name: str, p: Parameters, **kwargs: Any) -> Any:
         import pymc as pm
@@ -117,5 +122,6 @@ class LogNormal(Family):
 
 
 def positive_exp(x: Array) -> Array:
-    """`exp`, kept above zero and below infinity."""
-    return np.exp(np.clip(x, -700, 700))
+    """`exp`, kept above zero. It may overflow, which a limit would hide as a finite number."""
+    with np.errstate(over="ignore"):
+        return np.exp(np.maximum(x, -700))

@@ -36,6 +36,9 @@ class Hurdle(Family):
     def in_support(self, y: Array) -> Array:
         return y >= 0
 
+    def rounded_zeros(self, y: Array) -> Array:
+        return self.positive.rounded_zeros(y)
+
     def distribution(self, name: str, p: Parameters, **kwargs: Any) -> Any:
         import pymc as pm
 
@@ -63,7 +66,7 @@ class Hurdle(Family):
         above = special.log_ndtr(-z) - special.log_expit(_gate(p)["eta"])
         positive, amount = above < 0, np.zeros(z.shape)
         amount[positive] = -special.ndtri_exp(above[positive])
-        return self.positive.from_score(amount, p) * positive
+        return np.where(positive, self.positive.from_score(amount, p), 0.0)
 
 
 def _gate(p: Parameters) -> Parameters:

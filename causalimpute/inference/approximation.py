@@ -236,7 +236,8 @@ def refuse_improper(regression: Regression) -> None:
     """Flat priors leave no posterior when some coefficient can grow without lowering the fit."""
     coefficients = regression.coefficients
     flat = [j for j, prior in enumerate(coefficients.priors) if not prior.proper]
-    if not flat or regression.part.likelihood.additive:
+    likelihood = regression.part.likelihood
+    if not flat or likelihood.additive or not likelihood.has_kernel:
         return
     spread = solve_triangular(Approximation(regression).root, np.eye(len(coefficients.priors)))
     if np.linalg.norm(coefficients.root[:, flat] @ spread[flat], 2) > 0.03 / _RIDGE:

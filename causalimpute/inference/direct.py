@@ -15,7 +15,7 @@ from scipy.special import softmax
 from causalimpute import priors
 from causalimpute.arrays import Array, blocks
 from causalimpute.inference.conditional import Conditional, SingleLevel
-from causalimpute.inference.profile import Profile
+from causalimpute.inference.profile import Profile, Ridge, Slices
 from causalimpute.inference.sampler import Declined, Draws, Sampler, beyond_kernel
 from causalimpute.inference.two_level import TwoLevel
 from causalimpute.parallel import map_threads, progress, serial_blas
@@ -25,7 +25,7 @@ from causalimpute.spec import Regression
 _MAX_GROUP_VALUES = 100_000  # reduced groups x scales x coefficients: the cost of one draw
 _MAX_THINNING = 30
 _WARM_UP = 20
-_PROPOSALS_PER_TASK = 256
+_WORK_PER_TASK = 2**24  # in multiplications, roughly
 _REPEATS = 0.02  # the share of kept draws that may equal the one before
 
 
@@ -56,9 +56,12 @@ def sample_direct(
     steps = _WARM_UP + draws * thinning
     quick = model.size * thinning < 100 and not proposal.conditional.dense
 
+    cost = model.size * (model.values_per_draw if isinstance(model, TwoLevel) else model.size)
+    per_task = int(np.clip(_WORK_PER_TASK // cost, 64, 4096))
+
     def chain(stream: np.random.Generator) -> dict[str, Array]:
         # Proposals are independent. In short tasks they use every core, and Ctrl-C need not wait.
-        pieces = blocks(steps, steps if quick else _PROPOSALS_PER_TASK)
+        pieces = blocks(steps, steps if quick else per_task)
         tasks = [
             (piece.stop - piece.start, own) for piece, own in zip(pieces, stream.spawn(len(pieces)))
         ]
@@ -152,46 +155,48 @@ def _depth(slices: list[Profile], point: Array) -> float:
 
 @dataclass
 class _Proposal:
-    """A mixture whose components draw each log scale from its own slice."""
+    """A mixture for the log scales, and the coefficients given those."""
 
     conditional: Conditional
-    components: list[list[Profile]]
+    components: list[Slices | Ridge]
     shares: Array
 
     def densities(self, log_scales: Array) -> Array:
-        return np.array(
-            [sum(s.log_density(x) for s, x in zip(c, log_scales.T)) for c in self.components]
-        )
+        return np.array([component.log_density(log_scales) for component in self.components])
 
     def draw(self, size: int, rng: np.random.Generator) -> tuple[Array, Array, Array]:
         """Log scales, coefficients and their log importance weights."""
         chosen = rng.choice(len(self.shares), size, p=self.shares)
-        log_scales = np.empty((size, len(self.components[0])))
+        log_scales = np.empty((size, len(self.conditional.scales)))
         for c, component in enumerate(self.components):
-            rows = np.flatnonzero(chosen == c)
-            log_scales[rows] = np.column_stack([s.draw(len(rows), rng) for s in component])
+            if len(rows := np.flatnonzero(chosen == c)):
+                log_scales[rows] = component.draw(len(rows), rng)
+        impossible = np.isnan(log_scales).any(axis=1)
+        log_scales[impossible] = np.log([scale.start for scale in self.conditional.scales])
         noise = rng.standard_normal((size, self.conditional.size))
         u, ratio = self.conditional.propose(log_scales, noise)
         density = np.logaddexp.reduce(self.densities(log_scales) + np.log(self.shares)[:, None])
-        return log_scales, u, ratio - density
+        return log_scales, u, np.where(impossible, -np.inf, ratio - density)
 
 
 def _tune(modes: list[_Mode], rng: np.random.Generator) -> tuple[_Proposal, int]:
     """Improve the proposal until it is nearly always accepted; thin to make up what is left."""
     conditional = modes[0].conditional
     shares = softmax([mode.log_mass for mode in modes])
-    proposal = _Proposal(conditional, [mode.slices for mode in modes], shares)
+    proposal = _Proposal(conditional, [Slices(mode.slices) for mode in modes], shares)
     if not conditional.dense and (len(modes) > 1 or _too_rough(proposal, rng)):
         conditional.dense = True
         proposal.components = [_slices(conditional, mode.point) for mode in modes]
-    for attempt in range(4):
+    for attempt in range(5):
         log_scales, _, weight = proposal.draw(2000 if attempt else 500, rng)
         weight = softmax(weight)
         thinning = _thinning(weight)
-        if thinning <= 3 or attempt == 3:
+        if thinning <= 3 + attempt or attempt == 4:
             break
-        centres = log_scales[rng.choice(len(weight), 8, p=weight)]
-        proposal.components += [_slices(conditional, centre) for centre in centres]
+        proposal.components += Ridge.fitted(log_scales, weight)
+        if attempt:
+            centres = log_scales[rng.choice(len(weight), 8, p=weight)]
+            proposal.components += [_slices(conditional, centre) for centre in centres]
         densities = proposal.densities(log_scales)
         shares = np.full(len(densities), 1 / len(densities))
         for _ in range(10):  # EM, with a floor so that no region is abandoned
@@ -208,8 +213,8 @@ def _too_rough(proposal: _Proposal, rng: np.random.Generator) -> bool:
     return bool(error.var() > min((conditional.size / 100) ** 3, 0.5))
 
 
-def _slices(conditional: Conditional, through: Array) -> list[Profile]:
-    return [_slice(conditional, through, k) for k in range(len(through))]
+def _slices(conditional: Conditional, through: Array) -> Slices:
+    return Slices([_slice(conditional, through, k) for k in range(len(through))])
 
 
 def _thinning(weight: Array) -> int:

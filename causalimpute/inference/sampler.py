@@ -32,6 +32,8 @@ class Sampler:
 
 def beyond_kernel(regression: Regression) -> str | None:
     """What rules out every sampler that works from `Likelihood.log_kernel` and the cells."""
+    if not regression.part.likelihood.has_kernel:
+        return "its family is known only as a PyMC distribution"
     for predictor in regression.predictors[1:]:
         if not all(isinstance(term, Constant) for term in predictor.terms):
             return f"{predictor.parameter} has a regression of its own"

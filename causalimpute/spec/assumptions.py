@@ -99,7 +99,7 @@ def build_spec(design: Design, chosen: Family | None, variance: str) -> Spec:
         counts = " or ".join(f'"{name}"' for name, f in FAMILIES.items() if f.takes_exposure)
         raise CausalImputeError(f"exposure= is for counts. Pass family={counts}.")
     if design.in_memory is not None:
-        check_support(family, design.outcome, design.rows.y)
+        check_support(family, design.outcome, design.rows.y, design.rows.data.index)
     scaled = any(p.name == "sigma" for part in family.parts for p in part.likelihood.parameters(1))
     if design.scale_terms is not None and not scaled:
         raise CausalImputeError(

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from causalimpute.design import Design
-from causalimpute.families import Family, family_named
+from causalimpute.exceptions import CausalImputeError
+from causalimpute.families import Family, as_family, is_named
 from causalimpute.posterior import Posterior, Run, Settings
 from causalimpute.priors import Prior, checked
 from causalimpute.spec import Coefficients, Regression, Scalars, Spec
@@ -18,6 +19,7 @@ def write(posterior: Posterior, arrays: Arrays) -> Json:
     spec, run, settings = posterior.spec, posterior.run, posterior.run.settings
     return {
         "family": spec.family.name,
+        "own_family": not is_named(spec.family),
         "family_is_default": spec.family_is_default,
         "variance": spec.variance,
         "parts": {r.part.prefix: _write_regression(r, arrays) for r in spec.regressions},
@@ -38,8 +40,9 @@ def write(posterior: Posterior, arrays: Arrays) -> Json:
     }
 
 
-def read(manifest: Json, design: Design, arrays: Arrays) -> Posterior:
-    family, run, asked = family_named(manifest["family"]), manifest["run"], manifest["settings"]
+def read(manifest: Json, design: Design, arrays: Arrays, family: Family | None = None) -> Posterior:
+    """A file holds no code, so a `family` of the user's own must be given again."""
+    family, run, asked = _read_family(manifest, family), manifest["run"], manifest["settings"]
     regressions = _read_regressions(manifest["parts"], design, family, arrays)
     settings = Settings(
         draws=asked["draws"],
@@ -58,6 +61,19 @@ def read(manifest: Json, design: Design, arrays: Arrays) -> Posterior:
         Spec(design, family, manifest["variance"], regressions, family_is_default),
         Run(values, statistics, run["sampler"], settings, run.get("changed_model", False)),
     )
+
+
+def _read_family(manifest: Json, given: Family | None) -> Family:
+    name = manifest["family"]
+    if given is None and manifest.get("own_family", False):
+        raise CausalImputeError(
+            f"This fit has a family of your own, {name!r}, and a file holds no code. Pass the same "
+            "family again, as ci.load(path, family=MyFamily())."
+        )
+    family = as_family(name if given is None else given)
+    if family.name != name:
+        raise CausalImputeError(f"This fit has the family {name!r}, not {family.name!r}.")
+    return family
 
 
 def _write_regression(regression: Regression, arrays: Arrays) -> Json:

@@ -1,0 +1,36 @@
+"""The refusal of a fit whose log link takes some unit far beyond any observed outcome."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from causalimpute.exceptions import CausalImputeError, listing
+from causalimpute.posterior import Posterior
+
+_ORDERS = 15  # of magnitude beyond the observed outcomes
+_SHARE = 0.05  # of the draws
+
+
+def refuse_overflow(posterior: Posterior) -> None:
+    """Such a unit would swamp every average. The cause is a code like 9999 in some covariate."""
+    design, rows = posterior.design, posterior.design.in_memory
+    logged = [r for r in posterior.spec.regressions if r.part.scale == "log"]
+    if rows is None or not logged or not len(positive := rows.y[rows.y > 0]):
+        return
+    # Too small is harmless where the outcome can be zero.
+    least = -np.inf if posterior.family.in_support(np.zeros(1))[0] else np.log10(positive.min())
+    columns = rows.units.basis.T
+    extreme = np.unique([(column.argmin(), column.argmax()) for column in columns])
+    units, draws = rows.units.take(extreme), posterior.spaced(100)
+    for regression in logged:
+        for arm, label in enumerate(design.arms):
+            orders = posterior.part_parameters(regression, units, arm, draws)["eta"] / np.log(10)
+            beyond = np.maximum(orders - np.log10(positive.max()), least - orders)
+            lost = np.mean(beyond > _ORDERS, axis=0) > _SHARE
+            if lost.any():
+                raise CausalImputeError(
+                    f"Under {design.treatment}={label!r}, the log link puts the outcome of the "
+                    f"unit labelled {listing(rows.data.index[extreme[lost]], 3)} over 1e{_ORDERS} "
+                    "times beyond any that was observed. Look for a code such as 9999 among its "
+                    "covariates; correct or drop the unit, or transform the covariate."
+                )
