@@ -29,6 +29,12 @@ _NATIVE_PARAMETERS = {
     "LogFlat": set(),
     "Default": {"width"},
 }
+# Every other distribution's support is read from the transform that PyMC gives it.
+UNDECLARED_SUPPORT: dict[str, Callable[[dict[str, float]], tuple[float, float]]] = {
+    "LogitNormal": lambda params: (0.0, 1.0),
+    "VonMises": lambda params: (-math.pi, math.pi),
+    "Wald": lambda params: (params.get("alpha", 0.0), math.inf),
+}
 _graph_lock = threading.RLock()  # PyTensor functions keep their inputs in shared storage
 
 
@@ -106,7 +112,7 @@ def checked(prior: object, what: str) -> Prior:
         _check_names(prior)
         try:
             valid = not prior.proper or any(np.isfinite(log_density(prior, quantiles(prior))))
-        except (TypeError, ValueError, OverflowError) as error:
+        except (TypeError, ValueError, OverflowError, RuntimeError) as error:
             raise CausalImputeError(f"The prior {prior} for {what} is not valid: {error}") from None
     if not valid:
         raise CausalImputeError(
@@ -164,6 +170,8 @@ def normal_parameters(prior: Prior) -> tuple[float, float]:
 def support(prior: Prior) -> tuple[float, float]:
     if _is_native(prior):
         return -math.inf if prior.name in ("Normal", "Flat", "Default") else 0.0, math.inf
+    if prior.name in UNDECLARED_SUPPORT:
+        return UNDECLARED_SUPPORT[prior.name](prior.params)
     lower, upper = sorted(_evaluate(prior, np.zeros(1))[1])
     return float(lower), float(upper)
 
@@ -225,6 +233,5 @@ def _interpreted(form: tuple[str, tuple[str, ...]]) -> Callable[..., Any]:
     ends = pt.as_tensor([-np.inf, np.inf])
     if (transform := model.rvs_to_transforms[variable]) is not None:
         ends = transform.backward(pt.as_tensor(np.array([-np.inf, np.inf])), *variable.owner.inputs)
-        ends = pt.as_tensor([-np.pi, np.pi]) if transform.name == "circular" else ends
     outputs = [log_density_graph(form[0], params, x), ends]
     return pm.compile([x, *params.values()], outputs, mode="FAST_COMPILE", on_unused_input="ignore")

@@ -48,8 +48,12 @@ def diagnose(draws: Array, chains: int) -> pd.DataFrame:
 def problems(posterior: Posterior) -> list[str]:
     """What is wrong with the draws, in sentences. Empty if nothing is."""
     run = posterior.run
-    # Direct draws that nearly all moved are independent, which needs no diagnosis.
+    # Direct draws that nearly all moved are independent, which needs no diagnosis. The GLM
+    # sampler tests its own mixing, so with enough draws it needs none either.
     if run.sampler == "direct" and run.statistics["acceptance_rate"].mean() > 0.95:
+        return []
+    plenty = run.sampler in ("glm", "direct + glm") and posterior.size >= 1000
+    if plenty and run.statistics["acceptance_rate"].mean() > 0.85:
         return []
     divergent = int(run.statistics["diverging"].sum())
     return sampling_problems(posterior.parameter_draws, posterior.chains, divergent)

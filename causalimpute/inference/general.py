@@ -24,7 +24,8 @@ def sample_pymc_model(
     model = build_pymc_model(spec)
     import nutpie
 
-    compiled = nutpie.compile_pymc_model(model, initial_points=_starts(spec))
+    with np.errstate(all="ignore"):  # PyTensor does arithmetic on a prior's infinite bounds
+        compiled = nutpie.compile_pymc_model(model, initial_points=_starts(spec))
     first_target = 0.9 if spec.design.groupings else 0.8
     draws, statistics = run_nuts(compiled, settings, rng, label, 500, first_target, thread_count())
     return values_from(spec, draws), statistics

@@ -35,7 +35,7 @@ def build_pymc_model(spec: Spec) -> Any:
                 first, *others = (term.build(values, graph) for term in predictor.terms)
                 total = sum(others, first)
                 p[prefix + predictor.parameter] = np.exp(total) if predictor.log_link else total
-        spec.family.distribution("y", p, observed=rows.y[seen], dims="unit")
+        spec.family.distribution("y", p, observed=rows.y[seen], dims=("unit",))
     return model
 
 

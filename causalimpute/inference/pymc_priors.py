@@ -87,7 +87,9 @@ def _independent(block: Block, lower: float, default_sds: Array) -> Any:
         )
     if priors.support(first)[0] < lower:
         return _cut_off(block, params, lower, options)
-    if np.isinf(priors.support(first)).all():
+    if first.name in priors.UNDECLARED_SUPPORT:
+        options["default_transform"] = _interval(block, lower)
+    elif np.isinf(priors.support(first)).all():
         root = np.minimum(default_sds, [_spread(prior) for prior in block.priors])
         options["default_transform"] = Whitening(root.reshape(shape), elementwise=True)
     return getattr(pm, first.name)(block.name, **params, **options)
@@ -98,14 +100,12 @@ def _cut_off(block: Block, params: dict[str, Array], lower: float, options: dict
     if not block.priors[0].proper:
         return pm.HalfFlat(block.name, **options)
     shape, whole = shape_of(block.coords), getattr(pm, block.priors[0].name).dist(**params)
-    ends = np.reshape([priors.support(prior)[1] for prior in block.priors], shape)
-    upper = ends if np.isfinite(ends).all() else None
     try:
         pm.logcdf(whole, lower)
     except NotImplementedError:
         pass
     else:
-        return pm.Truncated(block.name, whole, lower=lower, upper=upper, **options)
+        return pm.Truncated(block.name, whole, lower, _ends(block, lower)[1], **options)
 
     # With no CDF, draws of the whole prior give its mass above `lower`, and the draws from there.
     pools = [_draws_above(prior, lower) for prior in block.priors]
@@ -115,9 +115,21 @@ def _cut_off(block: Block, params: dict[str, Array], lower: float, options: dict
         logp=lambda x: pt.where(x > lower, pm.logp(whole, x) - log_mass, -np.inf),
         random=lambda rng, size: np.reshape([rng.choice(pool) for pool in pools], shape),
         support_point=lambda rv, size: pt.as_tensor(np.reshape([*map(np.median, pools)], shape)),
-        transform=transforms.Interval(lower, None if upper is None else float(upper.max())),
+        transform=_interval(block, lower),
         **options,
     )
+
+
+def _ends(block: Block, lower: float) -> tuple[Array, Array | None]:
+    """Those of a block that is bounded below. None is no upper bound."""
+    ends = np.transpose([priors.support(prior) for prior in block.priors])
+    low, high = ends.reshape(2, *shape_of(block.coords))
+    return np.maximum(low, lower), high if np.isfinite(high).all() else None
+
+
+def _interval(block: Block, lower: float) -> Any:
+    low, high = (None if end is None else pt.as_tensor(end) for end in _ends(block, lower))
+    return transforms.Interval(bounds_fn=lambda *inputs: (low, high))
 
 
 @functools.lru_cache(maxsize=16)

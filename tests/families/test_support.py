@@ -31,7 +31,7 @@ def test_exposure_is_for_counts(nsw):
 
 def test_samplers_and_scales(fitted):
     assert fitted("lognormal").res.sampler == "direct"
-    assert fitted("hurdle_lognormal").res.sampler == "direct + nuts"
+    assert fitted("hurdle_lognormal").res.sampler == "direct + glm"
     with pytest.raises(ci.CausalImputeError, match="no sigma"):
         _ = fitted("poisson").res.sigma
 
