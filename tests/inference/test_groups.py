@@ -65,7 +65,9 @@ def test_a_cluster_keeps_its_standardised_effect_under_the_other_arm():
         fixed = model.coefficient_draws.to_numpy() @ (rows.units.basis @ model.design.maps[arm]).T
         eta = model.parameters(rows.units, arm)["eta"]
         np.testing.assert_allclose(eta, fixed + sd * z[:, rows.data.g], atol=1e-9)
-        linear = model.linear.means(np.linalg.qr(np.column_stack([rows.units.basis, rows.y]), "r")[None], code)
+        linear = model.linear.means(
+            np.linalg.qr(np.column_stack([rows.units.basis, rows.y]), "r")[None], code
+        )
         np.testing.assert_allclose(linear[:, 0, arm], eta.mean(axis=1))
         new = replace(rows.units, groups=(None,))
         np.testing.assert_allclose(model.parameters(new, arm)["eta_var"], sd**2)
@@ -88,7 +90,10 @@ def test_only_whole_groups_get_sds_by_arm_and_every_key_sets_them():
 @pytest.mark.parametrize(("count", "spread"), [(40, 1.0), (1000, 10.0)])
 def test_pairs_match_quadrature_along_their_ridge(count, spread):
     data = pairs(count, spread)
-    priors = FLAT | {"sigma": Prior("HalfNormal", sigma=2), "group_sd": Prior("HalfNormal", sigma=9)}
+    priors = FLAT | {
+        "sigma": Prior("HalfNormal", sigma=2),
+        "group_sd": Prior("HalfNormal", sigma=9),
+    }
     model = ci.Model("y ~ t + (1 | pair)", data, priors=priors)
     res = model.fit(random_seed=1)
     assert res.sampler == "direct"

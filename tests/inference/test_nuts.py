@@ -43,7 +43,11 @@ def test_flat_priors_under_separation_are_refused():
 def test_a_heavy_tailed_prior_far_from_the_data_gives_way():
     data = ci.simulate(2000, effect=50, random_seed=0)
     prior = ci.Prior("StudentT", nu=3, mu=0, sigma=0.001)
-    effect = ci.Model("y ~ treat", data, priors={"treat": prior}).fit(sampler="nuts", random_seed=1).ate("conditional")
+    effect = (
+        ci.Model("y ~ treat", data, priors={"treat": prior})
+        .fit(sampler="nuts", random_seed=1)
+        .ate("conditional")
+    )
     by_arm = data.groupby("treat").y
     assert abs(effect.mean - by_arm.mean().diff().iloc[1]) < 0.2 * effect.sd
 
@@ -64,7 +68,9 @@ def test_seeds_reproduce_and_compiled_code_is_reused(fitted, nsw, monkeypatch):
 
 def test_poor_draws_are_warned_about(fitted):
     with pytest.warns(ci.ConvergenceWarning) as caught:
-        res = fitted("poisson").model.fit(40, sampler="nuts", random_seed=1, tune=10, target_accept=0.02)
+        res = fitted("poisson").model.fit(
+            40, sampler="nuts", random_seed=1, tune=10, target_accept=0.02
+        )
     messages = " ".join(str(warning.message) for warning in caught)
     for word in ("diverged", "R-hat", "ESS"):
         assert word in messages

@@ -76,7 +76,12 @@ def sample_uncompiled(graph, near, draws):
     shape = np.cov([unconstrain(*point) for point in points], rowvar=False)
     with graph:
         step = pm.HamiltonianMC(
-            scaling=shape, is_cov=True, step_scale=0.9, path_length=1.6, adapt_step_size=False, **QUICK
+            scaling=shape,
+            is_cov=True,
+            step_scale=0.9,
+            path_length=1.6,
+            adapt_step_size=False,
+            **QUICK,
         )
         start = {rv.name: value for rv, value in zip(free, points[0])}
         options = {"random_seed": 1, "quiet": True, "compute_convergence_checks": False}
@@ -129,7 +134,9 @@ def test_added_evidence_is_noticed_and_another_likelihood_is_refused(tmp_path):
 
 def test_any_labels_serve_as_coordinates():
     data = experiment("gaussian", n=60).assign(a=np.arange(60) % 2, b=np.arange(60) % 3)
-    data = data.assign(bin=pd.cut(data.x, 4), day=pd.Timestamp(0, tz="UTC") + pd.to_timedelta(data.b, "D"))
+    data = data.assign(
+        bin=pd.cut(data.x, 4), day=pd.Timestamp(0, tz="UTC") + pd.to_timedelta(data.b, "D")
+    )
     data.index = pd.MultiIndex.from_product([list("abcdef"), pd.date_range("2020", periods=10)])
     model = ci.Model("y ~ treat + (1 | a:b) + (1 | bin) + (1 | day)", data)
     for labels in model.pymc_model.coords.values():

@@ -75,7 +75,9 @@ def test_on_a_scale_in_any_units(name):
         sigma = np.geomspace(lower, upper, 8001)[1::2]
         squares = 4 * data.groupby("t").y.var(ddof=0).sum()
         with np.errstate(all="ignore"):
-            mass = special.softmax(theirs.logpdf(sigma) - 5 * np.log(sigma) - squares / 2 / sigma**2)
+            mass = special.softmax(
+                theirs.logpdf(sigma) - 5 * np.log(sigma) - squares / 2 / sigma**2
+            )
         mean = mass @ np.log(sigma)
         draws = np.log(model.fit(2000, 1, random_seed=1).sigma.values).reshape(2, -1)
         assert_moments(draws, mean, np.sqrt(mass @ (np.log(sigma) - mean) ** 2))
@@ -98,7 +100,9 @@ def test_correlations_have_pymcs_lkj_prior():
     data[["a", "b"]] = np.random.default_rng(0).standard_normal((60, 2))
     model = ci.Model("y ~ treat + (1 + treat + a + b | g)", data.assign(g=np.arange(60) % 5))
     ours = draw_prior(model._spec, 1000, seed=1).parameter_draws.filter(like="cor(").to_numpy()
-    lkj = pm.LKJCholeskyCov.dist(n=4, eta=2, sd_dist=pm.Exponential.dist(1), compute_corr=False, size=1000)
+    lkj = pm.LKJCholeskyCov.dist(
+        n=4, eta=2, sd_dist=pm.Exponential.dist(1), compute_corr=False, size=1000
+    )
     theirs = np.zeros((1000, 4, 4))
     theirs[:, *np.tril_indices(4)] = pm.draw(lkj, random_seed=1, mode="FAST_COMPILE")
     theirs /= np.linalg.norm(theirs, axis=2, keepdims=True)
