@@ -10,8 +10,7 @@ from formulaic.utils.context import capture_context
 from causalimpute.arrays import Seed, as_seed
 from causalimpute.checks.overlap import Overlap, overlap
 from causalimpute.checks.prior_predictive import PriorPredictive
-from causalimpute.design import Options, build_design
-from causalimpute.design.partitioned import build_partitioned, is_dask, refuse_family
+from causalimpute.design import Options, read_design
 from causalimpute.display.report import Report, Reported
 from causalimpute.exceptions import ConvergenceWarning, check_choice, check_flag, warn
 from causalimpute.families import Likelihood, as_family
@@ -39,7 +38,8 @@ class Model(Reported):
     data
         A pandas, polars, Arrow or Dask frame. It is never changed.
     treatment
-        The column of arms. By default the first variable after ``~``, if nothing else could be.
+        The column of arms. By default the first variable after ``~``, if it is named like one or
+        nothing else could be.
     control
         The label of the control arm, unless it is 0, False or spelled ``control``.
     family
@@ -105,9 +105,9 @@ class Model(Reported):
             capture_context(1),
             sigma=sigma,
         )
-        if is_dask(data) and chosen is not None and not chosen.linear:
-            raise refuse_family(chosen.name)
-        design = (build_partitioned if is_dask(data) else build_design)(formula, data, options)
+        design = read_design(
+            formula, data, options, None if chosen is None or chosen.linear else chosen.name
+        )
         self._spec = build_spec(design, chosen, variance).with_priors(priors)
         for regression in self._spec.regressions:
             refuse_improper(regression)

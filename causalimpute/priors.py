@@ -77,18 +77,6 @@ class Prior:
         return self.name not in ("Flat", "HalfFlat", "LogFlat")
 
 
-def import_pymc() -> Any:
-    """PyMC, imported when first needed. PyTensor then makes its folder for compiled code."""
-    try:
-        import pymc
-    except (OSError, ValueError) as error:
-        raise CausalImputeError(
-            f"PyMC could not start: {error} It needs a folder that it can write to. Before Python "
-            "starts, name one in the environment, as PYTENSOR_FLAGS=base_compiledir=/tmp/pytensor."
-        ) from error
-    return pymc
-
-
 def checked(prior: object, what: str) -> Prior:
     """A validated copy of the prior given for `what`, with floats for parameters."""
     if not isinstance(prior, Prior):
@@ -129,7 +117,8 @@ def _is_native(prior: Prior) -> bool:
 
 
 def _check_names(prior: Prior) -> None:
-    pm = import_pymc()
+    import pymc as pm
+
     if prior.name in _OWN_NAMES:
         valid = list(_NATIVE_PARAMETERS[prior.name])
     elif prior.name in (names := pm.distributions.continuous.__all__):
@@ -180,7 +169,8 @@ def draw(prior: Prior, size: int, rng: np.random.Generator) -> Array:
     if not prior.proper:
         raise CausalImputeError(f"{prior} is improper, so nothing can be drawn from it.")
     if not _is_native(prior):
-        pm = import_pymc()
+        import pymc as pm
+
         with _graph_lock:
             variable = getattr(pm, prior.name).dist(**_tensors(prior.params), shape=size)
             return pm.draw(variable, random_seed=rng, mode="FAST_COMPILE")
@@ -203,7 +193,8 @@ def quantiles(prior: Prior) -> Array:
 
 def log_density_graph(name: str, params: dict[str, Any], x: Any) -> Any:
     """The log density as a PyTensor graph."""
-    pm = import_pymc()
+    import pymc as pm
+
     if name == "LogFlat":
         return -pm.math.log(x)
     return pm.logp(getattr(pm, name).dist(**params), x)
@@ -224,7 +215,7 @@ def _evaluate(prior: Prior, x: Array) -> tuple[Array, Array]:
 @functools.cache
 def _interpreted(form: tuple[str, tuple[str, ...]]) -> Callable[..., Any]:
     """(x, *parameters) -> log density and the ends of the support, with nothing to compile."""
-    pm = import_pymc()
+    import pymc as pm
     import pytensor.tensor as pt
 
     x, params = pt.dvector(), {key: pt.dscalar() for key in form[1]}

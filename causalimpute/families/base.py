@@ -16,7 +16,7 @@ from scipy import special
 from causalimpute.arrays import Array
 from causalimpute.exceptions import CausalImputeError, check_choice
 from causalimpute.families.links import LINKS
-from causalimpute.priors import Prior, checked, import_pymc, quantiles, support
+from causalimpute.priors import Prior, checked, quantiles, support
 
 if TYPE_CHECKING:
     from causalimpute.families.from_distribution import Distribution
@@ -177,7 +177,8 @@ class Likelihood(Family):
         return LINKS[self.link].calibrate(mean, variance, size, exposure)
 
     def distribution(self, name: str, p: Parameters, **kwargs: Any) -> Any:
-        pm = import_pymc()
+        import pymc as pm
+
         others = {parameter.name: p[parameter.name] for parameter in self.parameters(1.0)}
         with pm.Model(model=None) as scratch:
             outcome = self.dist(LINKS[self.link].inverse(p["eta"], pm.math), **others)
@@ -192,7 +193,8 @@ class Likelihood(Family):
 
     @cached_property
     def _numeric(self) -> Distribution:
-        pm = import_pymc()
+        import pymc as pm
+
         from causalimpute.families.from_distribution import Distribution
 
         with pm.Model(model=None):

@@ -91,7 +91,9 @@ def total_log_prior(posterior: Posterior) -> Array:
 
 def log_prior_group(posterior: Posterior) -> xr.Dataset:
     """ArviZ's group, with a variable for each free one of the PyMC model."""
-    return priors.import_pymc().stats.compute_log_prior(
+    import pymc as pm
+
+    return pm.stats.compute_log_prior(
         to_datatree(posterior),
         model=build_prior_model(posterior.spec),
         extend_inferencedata=False,

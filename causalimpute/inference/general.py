@@ -6,7 +6,7 @@ import numpy as np
 
 from causalimpute.arrays import Array
 from causalimpute.inference.datatree import values_from
-from causalimpute.inference.nuts import run_nuts
+from causalimpute.inference.nuts import compiling, run_nuts
 from causalimpute.inference.pymc_model import build_pymc_model
 from causalimpute.inference.sampler import Draws
 from causalimpute.inference.variables import shape_of, vectors
@@ -21,11 +21,10 @@ def sample_pymc_model(
     spec: Spec, settings: Settings, rng: np.random.Generator, label: str | None
 ) -> Draws:
     """Draws of all the model's parts, whose names carry their prefixes."""
-    model = build_pymc_model(spec)
     import nutpie
 
-    with np.errstate(all="ignore"):  # PyTensor does arithmetic on a prior's infinite bounds
-        compiled = nutpie.compile_pymc_model(model, initial_points=_starts(spec))
+    with compiling():
+        compiled = nutpie.compile_pymc_model(build_pymc_model(spec), initial_points=_starts(spec))
     first_target = 0.9 if spec.design.groupings else 0.8
     draws, statistics = run_nuts(compiled, settings, rng, label, 500, first_target, thread_count())
     return values_from(spec, draws), statistics

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from causalimpute.arrays import Array
+from causalimpute.exceptions import CausalImputeError
 from causalimpute.families import NUMPY, Likelihood
 from causalimpute.inference.coordinates import Layout, choose_coordinates, unpack
 from causalimpute.inference.sampler import Draws, Sampler, beyond_kernel
 from causalimpute.parallel import progress, serial_blas, thread_count
 from causalimpute.posterior import Settings
-from causalimpute.priors import import_pymc, log_density_graph
+from causalimpute.priors import log_density_graph
 from causalimpute.spec import Regression
 
 _SERIAL_ROWS = 300
@@ -107,13 +110,26 @@ def _run(compiled: Any, label: str | None, **settings: Any) -> Any:
             raise
 
 
+@contextmanager
+def compiling() -> Iterator[None]:
+    """Around PyTensor's compiler, which keeps its code on disk and is not for several threads."""
+    try:
+        with _compile_lock, np.errstate(all="ignore"):  # it does sums with infinite bounds
+            yield
+    except OSError as error:
+        raise CausalImputeError(
+            f"NUTS compiles code, and cannot write to the folder for it ({error}). Before Python "
+            "starts, name another in the environment: PYTENSOR_FLAGS=base_compiledir=/tmp/pytensor."
+        ) from error
+
+
 def _bind(regression: Regression, layout: Layout, data: dict[str, Array]) -> Any:
     """nutpie's model of this regression, around the code compiled for its layout."""
     from nutpie.compiled_pyfunc import from_pyfunc
 
     arrays = {name: np.array(array, order="C") for name, array in data.items()}
     size, arguments = regression.size, tuple(arrays.values())
-    with _compile_lock:
+    with compiling():
         if layout not in _compiled:
             _compiled[layout] = _compile(layout, regression.part.likelihood, arrays)
         function = _compiled[layout]
@@ -142,7 +158,7 @@ def _compile(layout: Layout, likelihood: Likelihood, arrays: dict[str, Array]) -
 
     nutpie's own compiler fixes the sizes, and starts anew in every process.
     """
-    import_pymc()  # it registers the rewrite that drops parameter checks
+    import pymc  # noqa: F401  (registers the rewrite that drops parameter checks)
     import pytensor
     import pytensor.tensor as pt
     from pytensor.graph import rewrite_graph

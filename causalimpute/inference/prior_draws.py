@@ -9,12 +9,13 @@ from causalimpute.inference.pymc_model import build_prior_model
 from causalimpute.inference.sampling import check_size
 from causalimpute.inference.variables import kept_variables, vectors
 from causalimpute.posterior import Posterior, Run, Settings
-from causalimpute.priors import import_pymc
 from causalimpute.spec import Spec
 
 
 def draw_prior(spec: Spec, draws: int, seed: int) -> Posterior:
     """One chain of independent draws, in the form that all predictions work from."""
+    import pymc as pm
+
     settings, improper = Settings(draws, 1, seed), []
     for regression in spec.regressions:
         check_size(regression, settings)
@@ -29,8 +30,8 @@ def draw_prior(spec: Spec, draws: int, seed: int) -> Posterior:
     model, names = build_prior_model(spec), kept_variables(spec)
     rng = generator(seed, Stream.SAMPLER)
     try:
-        drawn = import_pymc().draw([model[n] for n in names], draws, rng, mode="FAST_COMPILE")
-    except import_pymc().exceptions.TruncationError:
+        drawn = pm.draw([model[n] for n in names], draws, rng, mode="FAST_COMPILE")
+    except pm.exceptions.TruncationError:
         raise CausalImputeError(
             "A prior on a scale lies almost wholly below the scale's lower bound, which leaves too "
             "little to draw from. Move it above that bound."

@@ -8,14 +8,14 @@ import numpy as np
 
 from causalimpute.estimate import plain_labels
 from causalimpute.inference.variables import readable, vectors
-from causalimpute.priors import import_pymc
 from causalimpute.spec import Regression, Spec
 from causalimpute.spec.terms import Coords, Graph
 
 
 def build_pymc_model(spec: Spec) -> Any:
     """The outcome depends on each unit's arm through the `pm.Data` "assigned" alone."""
-    pm = import_pymc()
+    import pymc as pm
+
     rows = spec.design.rows
     seen = np.flatnonzero(~np.isnan(rows.y))
     units = rows.units.take(seen)
@@ -41,14 +41,18 @@ def build_pymc_model(spec: Spec) -> Any:
 
 def build_prior_model(spec: Spec) -> Any:
     """The parameters of the PyMC model without the outcome. It needs no rows."""
-    with import_pymc().Model(model=None) as model:
+    import pymc as pm
+
+    with pm.Model(model=None) as model:
         for regression in spec.regressions:
             _add_priors(regression)
     return model
 
 
 def add_coords(coords: Coords) -> None:
-    model = import_pymc().modelcontext(None)
+    import pymc as pm
+
+    model = pm.modelcontext(None)
     model.add_coords({dim: list(plain_labels(labels)) for dim, labels in coords.items()})
 
 

@@ -219,7 +219,8 @@ def _cells(design: Design, family: Family, part: Part, factors: Array) -> Cells:
     units, arm, y = design.rows.units.take(used), design.rows.arm[used], response[used]
     if not conjugate:
         first, cell = units.distinct(arm, y)
-        return Cells(units.take(first), arm[first], y[first], np.bincount(cell).astype(float))
+        kept = slice(None) if len(first) == len(y) else first  # all distinct: spare the copy
+        return Cells(units.take(kept), arm[kept], y[kept], np.bincount(cell).astype(float))
     # Rows of one arm and one set of groups share their coefficients, so they reduce to a factor.
     first, cell = Units(units.basis[:, :1], None, units.groups).distinct(arm)
     rows = np.column_stack([units.basis, y])

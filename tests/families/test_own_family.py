@@ -59,7 +59,7 @@ def test_a_beta_family_recovers_known_potential_outcomes_and_is_saved(tmp_path):
     precision = np.array([[5.0], [12.0]])
     y0, y1 = stats.beta(mu * precision, (1 - mu) * precision).ppf(levels)
     data = pd.DataFrame({"y": np.where(treat, y1, y0), "treat": treat, "x": x})
-    res = ci.Model("y ~ treat + x", data, family=Beta()).fit(600, 2, random_seed=1).thin(100)
+    res = ci.Model("y ~ treat + x", data, family=Beta()).fit(random_seed=1).thin(50)
     assert res.sampler == "pymc"
     effect = res.ate("conditional")
     assert abs(effect.mean - np.mean(mu[1] - mu[0])) < 4 * effect.sd < 0.08

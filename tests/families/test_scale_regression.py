@@ -21,7 +21,7 @@ def test_unit_intervals_cover_where_the_sd_grows_with_x(tmp_path):
     x, treat = rng.standard_normal(1200), np.arange(1200) % 2
     y0, y1 = x + np.exp(x) * rng.multivariate_normal([0, 0], [[1, 0.5], [0.5, 1]], 1200).T
     data = pd.DataFrame({"y": 1e4 * np.where(treat, y1 + 1, y0), "treat": treat, "x": 1e3 * x})
-    res = ci.Model("y ~ treat + x", data, sigma="x").fit(600, 2, random_seed=1)
+    res = ci.Model("y ~ treat + x", data, sigma="x").fit(random_seed=1).thin(150)
     assert res.sampler == "pymc"
     assert res.outcome_model.linear.sigma is None
     slopes = 1e3 * res.idata.posterior["sigma_beta"].sel(sigma_coef="x")

@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import causalimpute as ci
+from causalimpute.inference.seeds import seed_for
 from tests.experiments import experiment
 
 
@@ -32,7 +33,7 @@ def test_the_seed_ignores_order_dtype_and_units(family, seed, power):
     data = experiment(family, n=50, seed=seed)
     recoded = data.assign(y=(10.0**power * (data.y + 3)).astype("float32"))
     seeds = [
-        ci.Model("y ~ treat + x", d).fit(5, random_seed=1).outcome_model.seed
+        seed_for(ci.Model("y ~ treat + x", d)._spec, 1)
         for d in (data, recoded.sample(frac=1, random_state=seed))
     ]
     assert seeds[0] == seeds[1]

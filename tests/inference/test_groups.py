@@ -56,7 +56,7 @@ def test_each_arms_cluster_sd_matches_quadrature():
 
 
 def test_a_cluster_keeps_its_standardised_effect_under_the_other_arm():
-    res = ci.Model("y ~ t + x + (1 | g)", clusters([5, 8] * 10)).fit(100, random_seed=1)
+    res = ci.Model("y ~ t + x + (1 | g)", clusters([5, 8] * 10)).fit(random_seed=1).thin(100)
     model, draws = res.outcome_model, res.idata.posterior
     rows, z = model.design.rows, draws["group1_z"].values.reshape(400, -1)
     code = np.zeros(len(rows.y), int)
