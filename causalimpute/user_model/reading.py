@@ -15,7 +15,7 @@ import xarray as xr
 from causalimpute.arrays import Array
 from causalimpute.design import Design, Rows, Units
 from causalimpute.design.arms import MAX_ARMS
-from causalimpute.design.frames import as_frame
+from causalimpute.design.table import Table
 from causalimpute.exceptions import CausalImputeError, check_choice, listing
 from causalimpute.families.from_distribution import Distribution
 from causalimpute.families.graphs import NumpyFunction, detach
@@ -131,21 +131,21 @@ def _design(model: Any, assigned: Any, rv: Any, y: Array, data: Any) -> Design:
         )
     if data is None:
         dim = (model.named_vars_to_dims.get(rv.name) or [None])[0]
-        frame = pd.DataFrame(
-            index=pd.Index(model.coords.get(dim) or range(len(y)), name=dim, tupleize_cols=False)
-        )
-    else:
-        frame = as_frame(data)
-    arm, arms = codes.ravel().astype(np.intp), len(labels)
+        labels = model.coords.get(dim) or range(len(y))
+        data = pd.DataFrame(index=pd.Index(labels, name=dim, tupleize_cols=False))
+    table = Table.of(data)
+    frame, arm = table.frame, codes.ravel().astype(np.intp)
+    arms = int(arm.max()) + 1
     if len(frame) != len(y):
         raise CausalImputeError(
             f"data has {len(frame):,} rows and the model has {len(y):,} units. Pass the rows that "
             "the model was given, in the same order."
         )
     for name, column in ((assigned.name, arm), (rv.name, y)):
-        _refuse_other_order(frame, name, column)
+        if name in table.columns:
+            _refuse_other_order(table.having([name]), name, column)
     units = Units(np.ones((len(y), 1)), row=np.arange(len(y)))
-    rows = Rows(units, y.astype(float), arm, frame)
+    rows = Rows(units, y.astype(float), arm, frame, native=table.native)
     maps = np.eye(arms)[:, None, :]
     maps[:, :, 0] = 1
     return Design(
@@ -174,7 +174,7 @@ def _design(model: Any, assigned: Any, rv: Any, y: Array, data: Any) -> Design:
 
 def _refuse_other_order(frame: pd.DataFrame, name: str, values: Array) -> None:
     """A column with a variable's name and values, but not its order, shows that rows were moved."""
-    if name in frame and pd.api.types.is_numeric_dtype(frame[name]):
+    if pd.api.types.is_numeric_dtype(frame[name]):
         column = frame[name].to_numpy(float, na_value=np.nan)
         if np.array_equal(np.sort(column), np.sort(values)) and (column != values).any():
             raise CausalImputeError(
