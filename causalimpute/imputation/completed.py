@@ -14,6 +14,7 @@ from causalimpute.display.missing_outcomes import plot_missing_outcomes
 from causalimpute.effects.contrasts import Sets, arm_index, effect_label, unit_frame
 from causalimpute.estimate import labelled_draws
 from causalimpute.exceptions import CausalImputeError, check_count, check_probability, listing
+from causalimpute.imputation.binary import BinaryCounts
 from causalimpute.imputation.partitioned import lazy_frame, partitioned_sums
 from causalimpute.imputation.sums import GaussianSums
 from causalimpute.imputation.tables import Tables
@@ -41,7 +42,11 @@ class CompletedTable:
     @cached_property
     def _tables(self) -> Tables:
         noise = None if self._gaussian_sums is None else self._gaussian_sums.noise
-        return Tables(self._model, self._assumptions, self._design.rows, noise)
+        return Tables(self._model, self._assumptions, self._design.rows, noise, 0, self._binary)
+
+    @cached_property
+    def _binary(self) -> BinaryCounts | None:
+        return BinaryCounts.of(self._model, self._assumptions)
 
     @cached_property
     def _whole(self) -> xr.DataArray:
@@ -179,18 +184,27 @@ class CompletedTable:
         """Over sets, or else strata, from the tables themselves."""
         if self._design.partitions is not None and self._gaussian_sums is not None:
             return partitioned_sums(self._gaussian_sums, self._assumptions, sets)
-        if sets is not None:
-            return self._tables.sums(sets.codes(), sets.count)
-        arms = len(self._design.arms)
-        return self._tables.sums(self._design.rows.stratum(arms), 2 * arms)
+        rows, arms = self._design.rows, len(self._design.arms)
+        if sets is None and self._binary is not None:
+            return self._binary.sums(rows.arm[self._binary.cells.first], 2 * arms)
+        if sets is None:
+            return self._tables.sums(rows.stratum(arms), 2 * arms)
+        code = sets.codes()
+        if self._binary is not None:
+            of_cells = code[self._binary.cells.first]
+            if np.array_equal(of_cells[self._binary.cells.code], code):  # no cell is divided
+                return self._binary.sums(of_cells, sets.count)
+        return self._tables.sums(code, sets.count)
 
     def _some_units(self, count: int) -> Array:
-        """Units from the first chunk of every stratum, so that few tiles need be made."""
-        chunks = [chunk for chunk in self._tables.chunks if chunk.within == 0]
-        shares = np.ceil(count * self._design.counts.ravel() / self._design.size).astype(int)
+        """Units from the first chunk of every group, so that few tiles need be made."""
+        groups = [members for members in self._tables.groups if len(members)]
         if count < _UNITS_RANKED:
-            shares[:] = max(count // len(chunks), 1)
-        return np.sort(np.concatenate([chunk.members[: shares[chunk.stratum]] for chunk in chunks]))
+            groups = groups[:: -(-len(groups) // count)]
+            shares = [count // len(groups)] * len(groups)
+        else:
+            shares = [-(-count * len(members) // self._design.size) for members in groups]
+        return np.sort(np.concatenate([members[:n] for members, n in zip(groups, shares)]))
 
     def _positions(self, units: Any) -> Array:
         index = self._design.rows.data.index

@@ -18,6 +18,7 @@ from scipy import sparse
 from causalimpute.arrays import Array, Stream, blocks, generator
 from causalimpute.design import Rows
 from causalimpute.design.triangle import members_of
+from causalimpute.imputation.binary import BinaryCounts, BinaryTiler
 from causalimpute.imputation.sums import split_total
 from causalimpute.imputation.tiles import Assumptions, Tiler
 from causalimpute.outcome_model import OutcomeModel
@@ -30,7 +31,8 @@ _CHUNK = 2048
 class Chunk:
     number: int
     stratum: int
-    within: int  # its number among the stratum's chunks
+    group: int  # the units that share a total: the stratum, or a cell within it
+    within: int  # its number among the group's chunks
     span: slice  # of the units sorted by stratum
     members: Array
 
@@ -43,17 +45,30 @@ class Tables:
         rows: Rows,
         noise_totals: Sequence[Array] | None,
         partition: int = 0,
+        binary: BinaryCounts | None = None,
     ) -> None:
-        """`noise_totals` fixes each stratum's summed noise; `partition` keys the streams."""
+        """`noise_totals` fixes each stratum's summed noise, and `binary` each cell's events.
+
+        `partition` keys the streams.
+        """
         self.model, self.assumptions, self.rows = model, assumptions, rows
-        self.noise_totals, self.partition = noise_totals, partition
+        self.noise_totals, self.partition, self.binary = noise_totals, partition, binary
         self.arms, self.size = len(model.design.arms), len(rows.y)
         self.chunks: list[Chunk] = []
-        start = 0
-        for stratum, members in enumerate(members_of(rows.stratum(self.arms), 2 * self.arms)):
+        strata, start = rows.stratum(self.arms), 0
+        if binary is None:
+            self.groups = members_of(strata, 2 * self.arms)
+        else:
+            self.groups = members_of(binary.cells.code, len(binary.cells.sizes))
+        for group, members in enumerate(self.groups):
             for within, piece in enumerate(blocks(len(members), _CHUNK)):
-                span = slice(start + piece.start, start + piece.stop)
-                self.chunks.append(Chunk(len(self.chunks), stratum, within, span, members[piece]))
+                span, stratum = (
+                    slice(start + piece.start, start + piece.stop),
+                    int(strata[members[0]]),
+                )
+                self.chunks.append(
+                    Chunk(len(self.chunks), stratum, group, within, span, members[piece])
+                )
             start += len(members)
         draws = max(2**17 // min(max(self.size, 1), 2 * _CHUNK), 1)
         self.blocks = blocks(model.size, min(draws, max(2**22 // max(self.size, 1), 2)))
@@ -79,13 +94,16 @@ class Tables:
         return position
 
     @cached_property
-    def _shares(self) -> list[Array]:
+    def _shares(self) -> Sequence[Sequence[Array] | Array]:
+        """For each group, its chunks' shares of what was drawn for the whole."""
+        sizes: list[list[int]] = [[] for _ in self.groups]
+        for chunk in self.chunks:
+            sizes[chunk.group].append(len(chunk.members))
+        if self.binary is not None:
+            return [self.binary.shared(cell, pieces) for cell, pieces in enumerate(sizes)]
+        key = self.assumptions.seed, Stream.SHARES, self.partition
         return [
-            split_total(
-                total,
-                np.array([len(chunk.members) for chunk in self.chunks if chunk.stratum == s]),
-                generator(self.assumptions.seed, Stream.SHARES, self.partition, s),
-            )
+            split_total(total, np.array(sizes[s]), generator(*key, s))
             for s, total in enumerate(self.noise_totals or ())
         ]
 
@@ -141,8 +159,11 @@ class Tables:
 
         map_threads(task, [c for c in self.chunks if len(wanted[c.number])], "Imputing")
 
-    def _tiler(self, chunk: Chunk) -> Tiler:
-        units, y = self.rows.units.take(chunk.members), self.rows.y[chunk.members]
-        share = None if self.noise_totals is None else self._shares[chunk.stratum][chunk.within]
-        stream = self.partition, chunk.number
+    def _tiler(self, chunk: Chunk) -> Tiler | BinaryTiler:
+        y, stream = self.rows.y[chunk.members], (self.partition, chunk.number)
+        if self.binary is not None:
+            events = self._shares[chunk.group][chunk.within]
+            return BinaryTiler(self.assumptions, chunk.stratum, y[0], events, stream)
+        units = self.rows.units.take(chunk.members)
+        share = None if self.noise_totals is None else self._shares[chunk.group][chunk.within]
         return Tiler(self.model, self.assumptions, units, y, chunk.stratum, share, stream)
