@@ -16,6 +16,10 @@ from causalimpute.design.table import Table
 from causalimpute.design.triangle import reduce_strata
 from causalimpute.exceptions import CausalImputeError, listing
 
+MAX_SUBGROUPS = 5_000
+MAX_SQUARES = 20_000_000  # arms x columns², on which the memory and the time of a fit depend
+MAX_SUBGROUP_SQUARES = 100_000_000
+
 
 @dataclass(frozen=True)
 class Units:
@@ -78,10 +82,23 @@ class Rows:
 
     def factors(self, arms: int, subgroup: Array | None = None, subgroups: int = 1) -> Array:
         """The R factors of `[basis, y]` by (subgroup, stratum). A missing outcome counts as 0."""
+        self._refuse_size(arms, subgroups)
         y = np.where(np.isnan(self.y), 0.0, self.y)
         cell = self._cell(arms, subgroup)
         factors = reduce_strata(self.units.basis, y, cell, subgroups * 2 * arms)
         return factors.reshape(subgroups, 2 * arms, *factors.shape[1:])
+
+    def _refuse_size(self, arms: int, subgroups: int) -> None:
+        width = self.units.basis.shape[1]
+        limit, way_out = (
+            (MAX_SQUARES, "") if subgroups == 1 else (MAX_SUBGROUP_SQUARES, "subgroups, ")
+        )
+        if subgroups * arms * width**2 > limit:
+            raise CausalImputeError(
+                f"{f'{subgroups:,} subgroups by ' * (subgroups > 1)}{arms} arms by the square of "
+                f"{width:,} distinct columns is past the limit of {limit:,}. Use fewer {way_out}"
+                "arms or terms, or write many levels as (1 | group)."
+            )
 
     def _cell(self, arms: int, subgroup: Array | None) -> Array:
         stratum = self.stratum(arms)
@@ -121,9 +138,6 @@ def find_subgroups(column: pd.Series, unlabelled: int) -> tuple[Array, pd.Index]
     codes, labels = find_levels(column)
     check_labels(str(column.name or "by="), labels, True)
     return codes, check_subgroups(labels).rename(column.name)
-
-
-MAX_SUBGROUPS = 5_000
 
 
 def check_subgroups(labels: pd.Index) -> pd.Index:

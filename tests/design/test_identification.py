@@ -12,6 +12,7 @@ from tests.design.frames import (
     D,
     assert_same_draws,
     assert_same_posterior,
+    design_of,
     draws,
     effect,
     least_squares,
@@ -124,6 +125,14 @@ def test_a_basis_too_large_for_memory_is_refused():
     rows = np.arange(1_100_000)
     data = pd.DataFrame({"y": np.sin(rows), "t": rows % 2, "a": rows % 999})
     refused("limit of 1,000,000,000 values", "y ~ t + C(a)", data)
+
+
+def test_many_arms_or_subgroups_lower_the_limit_on_columns(large):
+    data = large.iloc[:5000].assign(arm=lambda d: d.id % 30)
+    refused("30 arms by the square of 1,000.*limit of 20,000,000", "y ~ arm + C(a)", data)
+    source = design_of("y ~ t + C(b % 110)", data).source
+    with pytest.raises(ci.CausalImputeError, match="5,000 subgroups by 2 arms"):
+        _ = source.subgroups("id").factors
 
 
 def test_too_many_plain_columns_are_refused():
