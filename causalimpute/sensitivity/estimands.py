@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import inspect
 import itertools
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from operator import methodcaller
+from operator import length_hint, methodcaller
 from typing import Any
 
 import numpy as np
@@ -184,8 +184,8 @@ def _elements(name: str, estimate: Estimate, function: Callable[[Any], Estimate]
 
 def check_rhos(name: str, rhos: Any) -> Array:
     """One correlation or several, in rising order. `impute` checks their range."""
-    if isinstance(rhos, Collection) and getattr(rhos, "ndim", 1) and len(rhos) > MAX_RHOS:
-        raise CausalImputeError(f"{name} has {len(rhos):,} values, past the limit of {MAX_RHOS:,}.")
+    if (count := length_hint(rhos)) > MAX_RHOS:
+        raise CausalImputeError(f"{name} has {count:,} values, past the limit of {MAX_RHOS:,}.")
     values = np.atleast_1d(np.array(list(rhos) if isinstance(rhos, range | set) else rhos, object))
     numbers = (int, float, np.integer, np.floating)
     if values.ndim > 1 or not len(values) or not all(isinstance(v, numbers) for v in values):

@@ -91,7 +91,7 @@ class UserModel(OutcomeModel):
 
     @cached_property
     def _draws(self) -> Draws:
-        return {name: end_to_end(self.idata["posterior"][name]) for name in self.graph.free}
+        return {name: end_to_end(self.idata["posterior"].dataset[name]) for name in self.graph.free}
 
     @cached_property
     def _functions(self) -> list[ParameterFunction]:
@@ -119,7 +119,7 @@ class UserModel(OutcomeModel):
     @cached_property
     def parameter_draws(self) -> pd.DataFrame:
         """Every variable of the posterior, but for those with a value for each unit."""
-        columns = {}
+        columns: dict[str, Array] = {}
         for name, variable in self.idata["posterior"].data_vars.items():
             dims = [dim for dim in variable.dims if dim not in ("chain", "draw")]
             values = end_to_end(variable).reshape(self.size, -1)
@@ -131,7 +131,7 @@ class UserModel(OutcomeModel):
 
     @cached_property
     def problems(self) -> list[str]:
-        statistics = self.idata.children.get("sample_stats", {})
+        statistics = self.idata.children.get("sample_stats", xr.DataTree())
         divergent = int(statistics["diverging"].sum()) if "diverging" in statistics else 0
         draws = self.parameter_draws
         # A constant, such as a correlation matrix's diagonal, has nothing to converge to.

@@ -131,8 +131,8 @@ def _design(model: Any, assigned: Any, rv: Any, y: Array, data: Any) -> Design:
         )
     if data is None:
         dim = (model.named_vars_to_dims.get(rv.name) or [None])[0]
-        labels = model.coords.get(dim) or range(len(y))
-        data = pd.DataFrame(index=pd.Index(labels, name=dim, tupleize_cols=False))
+        names = model.coords.get(dim) or range(len(y))
+        data = pd.DataFrame(index=pd.Index(names, name=dim, tupleize_cols=False))
     table = Table.of(data)
     frame, arm = table.frame, codes.ravel().astype(np.intp)
     arms = int(arm.max()) + 1
@@ -186,7 +186,7 @@ def _refuse_other_order(frame: pd.DataFrame, name: str, values: Array) -> None:
 def _draws(model: Any, idata: Any, observed: Mapping[Any, Array]) -> Draws:
     if not isinstance(idata, xr.DataTree) or "posterior" not in idata.children:
         raise CausalImputeError("idata must be a DataTree with a posterior, as pm.sample gives.")
-    posterior = idata["posterior"]
+    posterior = idata["posterior"].dataset
     if not posterior.sizes.get("chain") or not posterior.sizes.get("draw"):
         raise CausalImputeError(
             "The posterior needs the dimensions chain and draw, as pm.sample gives. To keep one "
