@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from causalimpute.arrays import Array
+from causalimpute.families import tabulated
 from causalimpute.families.base import Likelihood, Parameters, hermite
 
 
@@ -54,8 +55,8 @@ class Bernoulli(Likelihood):
         assert uniform is not None
         # Measured from the nearer end of the unit interval, where floats are dense.
         side = 1 - 2 * y
-        within = (y + side * uniform) * special.expit(-side * p["eta"])
-        return side * special.ndtri(np.clip(within, 1e-300, 1 - 1e-16))
+        within = (y + side * uniform) * tabulated.expit(-side * p["eta"])
+        return side * tabulated.ndtri(np.clip(within, 1e-300, 1 - 1e-16))
 
     def from_score(self, z: Array, p: Parameters) -> Array:
         return (z > threshold(p["eta"])).astype(float)
@@ -66,4 +67,4 @@ class Bernoulli(Likelihood):
 
 def threshold(eta: Array) -> Array:
     """The normal score above which the event happens."""
-    return np.sign(eta) * special.ndtri(special.expit(-np.minimum(np.abs(eta), 700)))
+    return -tabulated.logit_to_probit(eta)

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from causalimpute.arrays import Array
+from causalimpute.families import tabulated
 from causalimpute.families.base import (
     Likelihood,
     Parameter,
@@ -55,7 +56,9 @@ class Count(Likelihood):
         from causalimpute.families.kernels import count_cdf
 
         assert uniform is not None
-        z = special.ndtri(count_cdf(*_flat(y, uniform, *self._recursion(p)))).reshape(uniform.shape)
+        z = tabulated.ndtri(
+            count_cdf(*_flat(y, uniform, *self._recursion(p))).reshape(uniform.shape)
+        )
         if (rest := ~np.isfinite(z)).any():
             z[rest] = self._exact_score(_at(rest, y), _subset(p, rest), uniform[rest])
         return z
@@ -63,7 +66,7 @@ class Count(Likelihood):
     def from_score(self, z: Array, p: Parameters) -> Array:
         from causalimpute.families.kernels import count_quantile
 
-        y = count_quantile(*_flat(special.ndtr(z), *self._recursion(p))).reshape(z.shape)
+        y = count_quantile(*_flat(tabulated.ndtr(z), *self._recursion(p))).reshape(z.shape)
         if (rest := np.isnan(y)).any():
             y[rest] = self._search(z[rest], _subset(p, rest))
         return y

@@ -9,12 +9,14 @@ import numpy as np
 from scipy import special
 
 from causalimpute.arrays import Array
+from causalimpute.families import tabulated
 from causalimpute.families.base import Family, Parameters, Part
 from causalimpute.families.bernoulli import Bernoulli
 from causalimpute.families.gamma import Gamma
 from causalimpute.families.gaussian import LogNormal
 
 _PREFIX = "hurdle_"
+_FAR = 4.5  # past this normal score, probabilities are kept as logarithms
 
 
 class Hurdle(Family):
@@ -54,18 +56,29 @@ class Hurdle(Family):
 
     def to_score(self, y: Array, p: Parameters, uniform: Array | None) -> Array:
         assert uniform is not None
-        z, gate, zero = np.empty(uniform.shape), _gate(p)["eta"], y == 0
-        z[:, zero] = Bernoulli().to_score(y[zero], {"eta": gate[:, zero]}, uniform[:, zero])
-        positive = {name: v[:, ~zero] if v.shape[1] == len(y) > 1 else v for name, v in p.items()}
-        amount = self.positive.to_score(y[~zero], positive | {"eta": p["eta"][:, ~zero]}, None)
-        above = special.log_expit(gate[:, ~zero]) + special.log_ndtr(-amount)
-        z[:, ~zero] = -special.ndtri_exp(np.minimum(above, -1e-300))
+        z, gate = np.empty(uniform.shape), _gate(p)["eta"]
+        zero, other = np.flatnonzero(y == 0), np.flatnonzero(y != 0)
+        z[:, zero] = Bernoulli().to_score(
+            y[zero], {"eta": gate.take(zero, 1)}, uniform.take(zero, 1)
+        )
+        positive = {name: v.take(other, 1) if v.shape[1] == len(y) else v for name, v in p.items()}
+        amount, gate = self.positive.to_score(y[other], positive, None), _gate(positive)["eta"]
+        score = -tabulated.ndtri(tabulated.expit(gate) * tabulated.ndtr(-amount))
+        if (far := np.abs(score) > _FAR).any():
+            above = special.log_expit(gate[far]) + special.log_ndtr(-amount[far])
+            score[far] = -special.ndtri_exp(np.minimum(above, -1e-300))
+        z[:, other] = score
         return z
 
     def from_score(self, z: Array, p: Parameters) -> Array:
-        above = special.log_ndtr(-z) - special.log_expit(_gate(p)["eta"])
-        positive, amount = above < 0, np.zeros(z.shape)
-        amount[positive] = -special.ndtri_exp(above[positive])
+        gate = _gate(p)["eta"]
+        above = tabulated.ndtr(-z) / np.maximum(tabulated.expit(gate), 1e-300)
+        positive = above < 1  # and then it is the share of positive outcomes above this one
+        amount = -tabulated.ndtri(np.maximum(above * positive, 0.5 * ~positive))
+        if (far := (np.abs(amount) > _FAR) | (np.abs(z) > _FAR)).any():
+            logged = special.log_ndtr(-z[far]) - special.log_expit(gate[far])
+            positive[far] = logged < 0
+            amount[far] = -special.ndtri_exp(np.where(logged < 0, logged, -1))
         return np.where(positive, self.positive.from_score(amount, p), 0.0)
 
 

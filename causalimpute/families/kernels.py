@@ -40,18 +40,56 @@ def interpolate(table: Array, position: Array, values: Array, reach: float, inve
         for j in range(last + 1):
             curve[j] = w0 * table[row - 1, j] + w1 * table[row, j]
             curve[j] += w2 * table[row + 1, j] + w3 * table[row + 2, j]
-        for u in range(values.shape[1]):
-            value = values[d, u]
-            if invert and curve[0] < value < curve[last]:
-                j, half = 0, last // 2  # the number of cells is a power of two
-                while half:
-                    j += half * (curve[j + half] <= value)
-                    half //= 2
+        line = values[d]
+        if not invert:
+            for u, value in enumerate(line):
+                if abs(value) < reach:
+                    at = (value + reach) * (1 / step)
+                    j = min(int(at), last - 1)
+                    out[d, u] = curve[j] + (at - j) * (curve[j + 1] - curve[j])
+            continue
+        # Every unit takes each step of the bisection in turn, so that none waits on the last.
+        cell, half = np.zeros(len(line), np.uint32), last // 2  # `last` is a power of two
+        while half:
+            for u in range(len(line)):
+                cell[u] += np.uint32(half) * (curve[np.uint32(cell[u] + half)] <= line[u])
+            half //= 2
+        for u, value in enumerate(line):
+            if curve[0] < value < curve[last]:
+                j = cell[u]
                 out[d, u] = (j + (value - curve[j]) / (curve[j + 1] - curve[j])) * step - reach
-            elif not invert and abs(value) < reach:
-                at = (value + reach) / step
-                j = min(int(at), last - 1)
-                out[d, u] = curve[j] + (at - j) * (curve[j + 1] - curve[j])
+    return out
+
+
+@_compiled
+def _quintic(table: Array, j: np.uint64, t: float) -> Array:
+    low, middle = table[j, 0] + t * table[j, 1], table[j, 2] + t * table[j, 3]
+    return low + t * t * (middle + t * t * (table[j, 4] + t * table[j, 5]))
+
+
+@_compiled
+def in_equal_cells(table: Array, reach: float, x: Array) -> Array:
+    """Evaluate the polynomials of equal cells that span [-reach, reach]."""
+    out, density = np.empty(len(x)), len(table) / (2 * reach)
+    for i in range(len(x)):
+        at = (x[i] + reach) * density
+        inside = 0 <= at < len(table)
+        out[i] = _quintic(table, np.uint64(int(at)), at - int(at)) if inside else np.nan
+    return out
+
+
+@_compiled
+def in_binary_cells(table: Array, p: Array) -> Array:
+    """The same for a function that is odd about 1/2, with 32 cells to each octave from 2^-40.
+
+    A float's exponent and first five bits give its cell, and the other 47 its place within.
+    """
+    out = np.empty(len(p))
+    for i in range(len(p)):
+        bits = np.float64(min(p[i], 1 - p[i])).view(np.int64)
+        j, t = (bits >> 47) - (1023 - 40) * 32, (bits & (2**47 - 1)) * 2.0**-47
+        inside = 0 <= j < len(table)
+        out[i] = np.copysign(_quintic(table, np.uint64(j), t), p[i] - 0.5) if inside else np.nan
     return out
 
 

@@ -93,10 +93,12 @@ class Tiler:
             self._gaussian.fill(tile, draws, given, noise, correction)
             return
 
-        noise += correction[:, :, None]
-        # Drawn whatever rho is, so that every rho has the same random numbers.
-        uniform = rng.random(shape) if self.family.jumps else None
-        own = self._own(given, draws)
+        if self.share is not None:
+            noise += correction[:, :, None]
+        own, uniform = self._own(given, draws), None
+        # Drawn whatever rho is if more draws follow, so that every rho has the same numbers.
+        if self.family.jumps and (own is not None or self.assumptions.shift is not None):
+            uniform = rng.random(shape)
         score = None if own is None else self.family.to_score(self.y, own, uniform)
         for i, k in enumerate(given.arms):
             z = given.root[:, i, 0, None] * noise[0]
