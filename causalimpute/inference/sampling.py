@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -32,18 +31,16 @@ def check_settings(settings: Settings) -> Settings:
     return settings
 
 
-def sample(spec: Spec | Sequence[Regression], settings: Settings, progressbar: bool) -> Run:
+def sample(spec: Spec, settings: Settings, progressbar: bool) -> Run:
     """Draw each part alone, since they share no parameter, or else sample the PyMC model whole."""
-    regressions = spec.regressions if isinstance(spec, Spec) else spec
-    for regression in regressions:
+    for regression in spec.regressions:
         check_size(regression, settings)
     label = "Sampling" if progressbar else None
     values: dict[str, Array] = {}
     statistics: dict[str, Array] = {}
     names = []
-    for i, regression in enumerate(regressions):
+    for i, regression in enumerate(spec.regressions):
         if (found := _sample_part(regression, i, settings, label)) is None:
-            assert isinstance(spec, Spec)
             rng = generator(settings.seed, Stream.SAMPLER, i)
             return Run(*sample_pymc_model(spec, settings, rng, label), "pymc", settings)
         name, (drawn, stats) = found

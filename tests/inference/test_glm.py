@@ -130,6 +130,13 @@ def test_counts_with_exposure_agree_with_quadrature():
     assert_quadrature(found, axes, log_density)
 
 
+def test_an_arm_may_have_no_coefficient():
+    data = trial("poisson", 40)
+    model = ci.Model("y ~ 0 + treat", data, family="poisson", priors="flat")
+    rate = stats.loggamma(data.y[data.treat == 1].sum(), loc=-np.log(20))
+    assert_moments(draws(model)[:, :, 0], rate.mean(), rate.std())
+
+
 def expansion(model, allowed):
     """The terms, draws from the normal approximation, and those draws' log density."""
     density = Density(model._spec.regressions[0])
@@ -178,6 +185,16 @@ def test_a_bad_expansion_is_measured_and_not_used(monkeypatch):
     assert_same_posterior(draws(model), draws(model, "nuts"))
 
 
+def test_the_search_for_the_mode_survives_an_enormous_count():
+    data = trial("negative_binomial", 200, columns=1, intercept=-2, slope=1.2, tails=1)
+    data["x0"] = data.x0.clip(-12, 12)
+    model = ci.Model("y ~ treat + x0", data, family="negative_binomial", variance="pooled")
+    with np.errstate(all="ignore"):
+        mode = laplace(Density(model._spec.regressions[0]))[0]
+    assert data.y.max() > 1e5
+    assert mode[2] == pytest.approx(1.2, rel=0.3)
+
+
 def test_slow_chains_hand_over_to_nuts():
     # Two close outcomes say so little of their arm's scale that the posterior is a funnel.
     data = pd.DataFrame({"treat": [0] * 30 + [1] * 2, "y": [*np.linspace(1, 3, 30), 2.0, 2.001]})
@@ -193,6 +210,7 @@ def test_slow_chains_hand_over_to_nuts():
     [
         ("y ~ treat + (1 | g)", {"family": "gamma"}, "multilevel"),
         ("y ~ treat", {"family": "lognormal"}, "Gaussian"),
+        ("y ~ treat", {"family": "gamma", "sigma": "x0"}, "regression of its own"),
     ],
 )
 def test_other_models_are_refused(formula, options, reason):

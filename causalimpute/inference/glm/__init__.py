@@ -40,13 +40,19 @@ def _obstacle(regression: Regression) -> str | None:
 def _draw(
     regression: Regression, settings: Settings, rng: np.random.Generator, label: str | None
 ) -> Draws:
-    size, density = settings.draws * settings.chains, Density(regression)
+    try:
+        return _sample(Density(regression), settings.draws * settings.chains, rng, label)
+    except np.linalg.LinAlgError:
+        raise Declined("its posterior is too narrow or too wide to be whitened") from None
+
+
+def _sample(density: Density, size: int, rng: np.random.Generator, label: str | None) -> Draws:
     centre, spread = laplace(density)
     steps = 1e-3 * np.linalg.norm(spread, axis=0)
     # An error of SD `e` in the log density moves no posterior mean by more than `e` posterior SDs.
     tolerance = negligible_error(size)
     for slack in _SLACKS:
-        allowed = slack * tolerance / regression.counts.sum()
+        allowed = slack * tolerance / density.regression.counts.sum()
         terms = expand(density, centre, spread, allowed, size) if slack else density.blocks
         exact = not any(isinstance(term, Polynomial) for term in terms)
         if not exact:  # a few draws from the normal approximation can save a wasted run

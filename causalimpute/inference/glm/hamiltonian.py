@@ -27,6 +27,8 @@ _DIVERGENT = 1000.0  # an error in the energy, as for NUTS
 
 
 class Chains:
+    """Their positions are `centre + z @ spread`, and a path is a quarter turn in `steps` steps."""
+
     def __init__(
         self, target: Target, centre: Array, spread: Array, count: int, rng: np.random.Generator
     ) -> None:
@@ -138,9 +140,10 @@ def sample_chains(
         if mixed or not warm or not correlation < _HOPELESS:
             break
         chains.whiten(z, force)
-        chains.steps, thinning = (
-            (2 * chains.steps, thinning) if rough else (chains.steps, 2 * thinning)
-        )
+        if rough:
+            chains.steps *= 2
+        else:
+            thinning *= 2
     position, height, chance = (np.concatenate(a.swapaxes(0, 1)) for a in kept)
     return position, height, chance, mixed
 

@@ -92,13 +92,15 @@ def _newton(density: Density, position: Array, known: Array) -> tuple[Array, Arr
         score, root = _information(density, points(position[None])[0], known)
         step, spread = cho_solve((root, False), score, check_finite=False), np.empty((0, 0))
         distance = step @ score
-        position, height = _line_search(objective, position, height, step, slice(width))
+        position, height = _line_search(objective, position, height, step, score, slice(width))
         if scalars:
             slope, spread = _curvature(objective, position, height, width)
             step = spread.T @ spread @ slope
             distance += step @ slope
             step /= max(np.abs(step).max() / 2, 1)
-            position, height = _line_search(objective, position, height, step, slice(width, None))
+            position, height = _line_search(
+                objective, position, height, step, slope, slice(width, None)
+            )
         if not distance > _CLOSE:
             break
     return position, root, spread
@@ -133,11 +135,12 @@ def _curvature(
 
 
 def _line_search(
-    objective: Objective, position: Array, height: float, step: Array, part: slice
+    objective: Objective, position: Array, height: float, step: Array, slope: Array, part: slice
 ) -> tuple[Array, float]:
+    """Halve the step until it gains a fair share of what the slope promises (Armijo's rule)."""
     for share in 0.5 ** np.arange(40):
         moved = position.copy()
         moved[part] += share * step
-        if (reached := objective(moved[None])[0]) >= height - 1e-3:
+        if (reached := objective(moved[None])[0]) >= height + 0.1 * share * step @ slope - 1e-3:
             return moved, reached
     return position, height

@@ -11,6 +11,7 @@ import functools
 import itertools
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial import chebyshev, hermite_e
@@ -82,20 +83,20 @@ class _Basis:
 
     def fit(self, block: Block) -> tuple[Array, Array, Array]:
         """Each row's unit vector `d`, its coefficients on powers of `z @ d`, and their error."""
-        nodes, own_nodes, _, solver, beyond = _grid(self.degree, len(self.ranges))
+        grid = _grid(self.degree, len(self.ranges))
         direction = self.root @ block.x
         sd = np.sqrt(np.einsum("ji,ji->i", direction, direction)) + 1e-300
-        p = {"eta": (block.predictor(self.centre) + sd * nodes[:, None])[:, None]}
-        for (name, (low, high)), at in zip(self.ranges.items(), own_nodes):
+        p = {"eta": (block.predictor(self.centre) + sd * grid.nodes[:, None])[:, None]}
+        for (name, (low, high)), at in zip(self.ranges.items(), grid.own_nodes):
             p[name] = np.expm1(low + (high - low) * (at[:, None] + 1) / 2)
         values = block.likelihood.log_kernel(block.y, p, NUMPY)
         values += block.likelihood.log_normaliser(p, NUMPY)
-        error = np.abs(beyond @ values.mean(axis=1)).sum(axis=0)
-        return direction / sd, solver @ values.reshape(-1, len(sd)), error
+        error = np.abs(grid.beyond @ values.mean(axis=1)).sum(axis=0)
+        return direction / sd, grid.solver @ values.reshape(-1, len(sd)), error
 
     def reduce(self, block: Block, allowed: float) -> tuple[list[Array], Block]:
         """For each power, the moments of the rows that fit; and the rows that do not."""
-        counts = _grid(self.degree, len(self.ranges))[2]
+        counts = _grid(self.degree, len(self.ranges)).counts
         moments: list = [0.0] * (self.degree + 1)
         good = np.empty(len(block.y), bool)
         for rows in blocks(len(good), CACHED_VALUES // (8 * 4 ** len(self.ranges))):
@@ -139,12 +140,16 @@ class Polynomial:
         return np.einsum("bvd,bd->vd", factors, total), slope.T @ self._whitening
 
 
-@functools.cache
-def _grid(degree: int, parameters: int) -> tuple[Array, Array, list[int], Array, Array]:
-    """The nodes, the number of coefficients of each power, and maps from the values at the nodes.
+class _Grid(NamedTuple):
+    nodes: Array  # of the linear predictor, in posterior SDs
+    own_nodes: Array  # (parameters, nodes), between -1 and 1
+    counts: list[int]  # of each power's coefficients: a high power varies less with the parameters
+    solver: Array  # from the values at all nodes to the coefficients, by weighted least squares
+    beyond: Array  # from the values at `nodes` to the next two terms of their Hermite series
 
-    The maps give those coefficients, and the next two of the normalised Hermite series.
-    """
+
+@functools.cache
+def _grid(degree: int, parameters: int) -> _Grid:
     nodes, weights = hermite_e.hermegauss(degree + 3)
     own = np.array(list(itertools.product(chebyshev.chebpts1(_OWN_NODES), repeat=parameters))).T
     factors = _chebyshev(list(own)) if parameters else np.ones((1, 1))
@@ -154,7 +159,8 @@ def _grid(degree: int, parameters: int) -> tuple[Array, Array, list[int], Array,
     design = np.vstack([np.kron(root * nodes**a, factors[:n]) for a, n in enumerate(counts)])
     solver = np.linalg.pinv(design.T) * root.repeat(factors.shape[1])
     hermite = hermite_e.hermevander(nodes, degree + 2).T[-2:] * root
-    return nodes, own, counts, solver, hermite / np.linalg.norm(hermite, axis=1)[:, None] * root
+    beyond = hermite / np.linalg.norm(hermite, axis=1)[:, None] * root
+    return _Grid(nodes, own, counts, solver, beyond)
 
 
 @functools.cache

@@ -68,7 +68,7 @@ class Block:
 def split_rows(regression: Regression) -> tuple[list[Block], list[Array]]:
     """The blocks, and for each arm the matrix that takes `beta` to its own coefficients.
 
-    An arm's columns are made orthonormal and no more than its rank, so that cross-products keep
+    An arm's columns are made orthogonal and no more than its rank, so that cross-products keep
     their digits and a covariate crossed with the treatment costs one column.
     """
     cells, maps, factors = regression.cells, regression.maps, regression.factors
@@ -77,9 +77,9 @@ def split_rows(regression: Regression) -> tuple[list[Block], list[Array]]:
     found, loadings = [], []
     for k, members in enumerate(members_of(cells.arm, len(maps))):
         _, size, turn = np.linalg.svd(factors[k, :, :-1] @ maps[k] @ inverse, full_matrices=False)
-        turn, size = turn[size > 1e-9], size[size > 1e-9, None]
-        loadings.append(size * turn @ root)
-        columns = turn / size @ (maps[k] @ inverse).T
+        turn = turn[: max(np.sum(size > 1e-9), 1)]
+        loadings.append(turn @ root)
+        columns = turn @ (maps[k] @ inverse).T
         for piece in blocks(len(members), _BLOCK):
             rows = members[piece]
             units = cells.units.take(rows)
