@@ -16,6 +16,7 @@ from causalimpute.effects import prediction
 from causalimpute.effects.contrasts import arm_index
 from causalimpute.estimate import Estimate
 from causalimpute.exceptions import CausalImputeError, check_flag, check_probability
+from causalimpute.families import Likelihood
 from causalimpute.fitted import Fitted
 from causalimpute.imputation.completed import datatree
 from causalimpute.inference.densities import log_likelihood_group, log_prior_group
@@ -116,9 +117,10 @@ class Results(Fitted, Reported):
     def summary(self, rho: Any = None) -> Report:
         """The model, its effects and its parameters, as text or HTML.
 
-        Finite-sample rows are at `rho`, or at both 0 and 1 without it.
+        Finite-sample ATEs are at `rho`, or at both 0 and 1 without it. Finite-sample QTEs appear
+        only with `rho`.
         """
-        return summarise(self, self._posterior("summary()"), rho)
+        return summarise(self, rho)
 
     # The draws
 
@@ -294,10 +296,12 @@ class Results(Fitted, Reported):
         return Check(self, draws, max_units)
 
     def _report(self) -> Report:
-        return describe_results(self._posterior("repr"))
+        return describe_results(self.outcome_model)
 
 
-def load(path: str | PathLike[str], *, trust_formula: bool = False) -> Results:
+def load(
+    path: str | PathLike[str], *, trust_formula: bool = False, family: Likelihood | None = None
+) -> Results:
     """Read results that `Results.save` wrote. By default nothing in the file is run.
 
     Parameters
@@ -307,6 +311,8 @@ def load(path: str | PathLike[str], *, trust_formula: bool = False) -> Results:
     trust_formula
         Whether to evaluate the saved formula, which can run any Python, with the caller's
         functions and variables. Only `predict` on new data and `effect_curve` need it.
+    family
+        For a fit with a family of your own, that object, since a file holds no code.
 
     Examples
     --------
@@ -317,4 +323,4 @@ def load(path: str | PathLike[str], *, trust_formula: bool = False) -> Results:
     True
     """
     context = capture_context(1) if check_flag("trust_formula", trust_formula) else None
-    return Results(load_posterior(path, context))
+    return Results(load_posterior(path, context, family))

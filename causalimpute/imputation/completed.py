@@ -11,7 +11,8 @@ import pandas as pd
 from causalimpute.arrays import Array, blocks, mean_and_interval
 from causalimpute.display.estimates import plot_forest
 from causalimpute.display.missing_outcomes import plot_missing_outcomes
-from causalimpute.effects.contrasts import Sets, arm_index, effect_label, unit_frame
+from causalimpute.effects.contrasts import arm_index, effect_label, unit_frame
+from causalimpute.effects.sets import Sets
 from causalimpute.estimate import labelled_draws
 from causalimpute.exceptions import CausalImputeError, check_count, check_probability, listing
 from causalimpute.imputation.binary import BinaryCounts
@@ -37,7 +38,6 @@ class CompletedTable:
     ) -> None:
         self._model, self._assumptions, self._gaussian_sums = model, assumptions, gaussian_sums
         self._design = model.design
-        self._posterior, self._rules, self._totals = model, assumptions, gaussian_sums
 
     @cached_property
     def _tables(self) -> Tables:

@@ -36,10 +36,6 @@ class GaussianSums:
         return cls(model, linear, linear.sigma, seed)
 
     @property
-    def posterior(self) -> OutcomeModel:
-        return self.model
-
-    @property
     def sizes(self) -> Array:
         return self.model.design.counts.ravel()
 

@@ -158,6 +158,3 @@ class Tiler:
 
 def _shifted(p: Parameters, amount: Array) -> Parameters:
     return {**p, "eta": p["eta"] + amount}
-
-
-Rules = Assumptions

@@ -23,8 +23,8 @@ type Source = Fitted | Imputation
 MAX_KEPT_VALUES = 250_000_000
 MAX_RHOS = 10_000
 SUMMARIES = ["mean", "sd", "lower", "upper", "prob_above"]
-_AVERAGES = ("ate", "att", "atc", "ratio", "lift", "arm_means")
-_FINITE_SAMPLE = ("qte", "share_above", "shares")
+_OF_ANY_TARGET = ("ate", "att", "atc", "ratio", "lift", "arm_means", "qte")
+_FINITE_SAMPLE = ("share_above", "shares")
 
 
 @dataclass(frozen=True)
@@ -136,8 +136,8 @@ def _rows(estimates: list[Estimate]) -> Array:
 
 def _function(entry: Any, example: Source) -> Callable[[Any], Estimate]:
     if isinstance(entry, str):
-        if (name := entry.casefold()) not in (*_AVERAGES, *_FINITE_SAMPLE):
-            raise unknown("estimand", entry, (*_AVERAGES, *_FINITE_SAMPLE))
+        if (name := entry.casefold()) not in (*_OF_ANY_TARGET, *_FINITE_SAMPLE):
+            raise unknown("estimand", entry, (*_OF_ANY_TARGET, *_FINITE_SAMPLE))
         function, finite_sample = methodcaller(name), name in _FINITE_SAMPLE
     elif not callable(entry):
         raise CausalImputeError(

@@ -83,6 +83,7 @@ class PriorSensitivity(Reported):
         self._diagnostics = np.full((*shape, 2), np.nan)
         self._results: dict[Any, Fitted] = {}
         self._problems: dict[Any, list[str]] = {}
+        self._misfits: dict[Any, list[str]] = {}
         errors: dict[Any, Exception] = {}
         with (
             closing(refits(fitted, scenarios, executor)) as outcomes,
@@ -103,7 +104,9 @@ class PriorSensitivity(Reported):
         return iter([results]) if self._rhos is None else map(results.impute, self._rhos)
 
     def _record(self, name: Any, results: Fitted, posterior: Posterior) -> None:
-        draws = np.stack([self._estimands.draws(source) for source in self._sources(results)])
+        # The fit itself has warned of any misfit, so a scenario's goes in the report.
+        sources = self._sources(results.noting(self._misfits.setdefault(name, [])))
+        draws = np.stack([self._estimands.draws(source) for source in sources])
         table = diagnose(draws.reshape(-1, posterior.size).T, posterior.chains)
         self._problems[name], self._results[name] = problems(posterior), results
         at = self._names.index(name)
@@ -212,6 +215,7 @@ class PriorSensitivity(Reported):
         tables, hidden = self._estimands.tables(self.to_frame(), index, ["ess", "r_hat"])
         trouble = [f"{name} failed: {reason}" for name, reason in self.failures.items()]
         trouble += [f"{name}: {problem}" for name in self for problem in self._problems[name]]
+        trouble += [f"{name}: {misfit}" for name in self for misfit in self._misfits[name]]
         if len(trouble) > _MOST_NOTES:
             trouble[_MOST_NOTES:] = ["There are more: see converged and error in to_frame()."]
         failed = f", {len(self.failures):,} failed" if self.failures else ""

@@ -23,16 +23,22 @@ from causalimpute.user_model.graph import Draws, ParameterFunction, ParameterGra
 class ObservedFamily(Family):
     """The distribution of the user's observed variable. It is never fitted, so it has no parts."""
 
-    def __init__(self, observed: Distribution, name: str, binary: bool) -> None:
-        self._observed = observed
-        vars(self).update(name=name, binary=binary, jumps=observed.jumps)
+    def __init__(self, observed: Distribution, name: str, design: Design, p: Parameters) -> None:
+        """`p` holds some draws of the units' parameters, which show the outcome's range."""
+        self._observed, y = observed, design.rows.y
+        vars(self).update(name=name, binary=bool(design.outcome_levels), jumps=observed.jumps)
+        below, above = (observed.log_density(np.array(v), p).max() > -np.inf for v in (-1, 2))
+        self._lowest = -np.inf if below or y.min() < 0 else 0.0
+        self._highest = np.inf if above or y.max() > 1 else 1.0
 
     @property
     def parts(self) -> tuple[Part, ...]:
         return ()
 
     def in_support(self, y: Array) -> Array:
-        return y == np.floor(y) if self._observed.discrete else np.isfinite(y)
+        """As far as is known: whether it is whole, never negative, or a proportion."""
+        whole = (y == np.floor(y)) | (not self._observed.discrete)
+        return whole & (y >= self._lowest) & (y <= self._highest)
 
     def distribution(self, name: str, p: Parameters, **kwargs: Any) -> Any:
         raise NotImplementedError("The user's model already has its variable.")
@@ -48,9 +54,6 @@ class ObservedFamily(Family):
 
     def from_score(self, z: Array, p: Parameters) -> Array:
         return self._observed.from_score(z, p)
-
-    def nudge(self, mean: Array, error: Array) -> Array:
-        return mean + error
 
 
 @dataclass(frozen=True, eq=False)

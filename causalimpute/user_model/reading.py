@@ -17,6 +17,7 @@ from causalimpute.design import Design, Rows, Units
 from causalimpute.design.arms import MAX_ARMS
 from causalimpute.design.table import Table
 from causalimpute.exceptions import CausalImputeError, check_choice, listing
+from causalimpute.families import Parameters
 from causalimpute.families.from_distribution import Distribution
 from causalimpute.families.graphs import NumpyFunction, detach
 from causalimpute.user_model.graph import (
@@ -69,11 +70,13 @@ def read_model(
     )
     prior_terms = evaluate([term.sum() for term in terms], free, draws, design.size)
     kind = pm.printing.str_for_dist(rv, include_params=False).split(" ~ ")[-1]
-    family = ObservedFamily(distribution, f"{kind}, from PyMC", binary=bool(design.outcome_levels))
+    size = prior_terms.shape[1]
+    checked = np.unique(np.linspace(0, size - 1, _DRAWS_CHECKED).astype(int))
+    own = ParameterFunction(graph, design.rows.arm)(draws, checked, np.arange(design.size))
+    family = ObservedFamily(distribution, f"{kind}, from PyMC", design, own)
     found = UserModel(design, family, graph, idata.copy(deep=True), prior_terms, seed)
-    checked = np.unique(np.linspace(0, found.size - 1, _DRAWS_CHECKED).astype(int))
     some = {name: array[checked] for name, array in draws.items()}
-    _verify(found, checked, some, evaluate([likelihood], free, some, design.size)[0])
+    _verify(found, checked, own, evaluate([likelihood], free, some, design.size)[0])
     return found
 
 
@@ -229,11 +232,10 @@ def _refuse_mediators(model: Any, assigned: Any, rv: Any, parameters: list[Any])
             )
 
 
-def _verify(found: UserModel, checked: Array, draws: Draws, likelihood: Array) -> None:
+def _verify(found: UserModel, checked: Array, own: Parameters, likelihood: Array) -> None:
     """At a few draws, that the arms matter, each only to its own unit, and as PyMC has it."""
     design, rows = found.design, found.design.rows
     under = [found.parameters(rows.units, k, checked) for k in range(len(design.arms))]
-    own = ParameterFunction(found.graph, rows.arm)(draws, slice(None), np.arange(design.size))
     for k, p in enumerate(under):
         members = rows.arm == k
         if not all(_same(p[name][:, members], own[name][:, members]) for name in own):
