@@ -11,7 +11,7 @@ import pandas as pd
 from causalimpute.arrays import Seed, as_seed
 from causalimpute.exceptions import CausalImputeError, check_count, check_number
 
-MAX_VALUES = 500_000_000
+MAX_VALUES = 250_000_000
 
 
 def simulate(
@@ -33,7 +33,7 @@ def simulate(
     ----------
     n, n_treated
         Number of units, and of treated ones (half by default). The frame holds at most
-        500,000,000 values.
+        250,000,000 values.
     effect
         Average effect in the population.
     sigma

@@ -18,7 +18,7 @@ from causalimpute.arrays import Array, Stream, generator
 from causalimpute.design.partitioned import Partitions, graph
 from causalimpute.design.partitioned.partitions import changed_error, subgroup_codes
 from causalimpute.design.partitioned.reduction import Reducer
-from causalimpute.effects.contrasts import Sets
+from causalimpute.effects.sets import Sets
 from causalimpute.imputation.sums import GaussianSums, split_total
 from causalimpute.imputation.tables import Tables
 from causalimpute.imputation.tiles import Assumptions

@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 
 import causalimpute as ci
-from causalimpute.spec import regression
+from causalimpute.spec import defaults
 from tests.design.frames import B, put
 from tests.design.indexes import INDEXES
 from tests.experiments import FAMILIES
@@ -40,7 +40,9 @@ def assert_identical(loaded, res):
     ):
         np.testing.assert_array_equal(answer(loaded), answer(res))
     assert loaded.idata.equals(res.idata)
-    for found, saved in zip(*(r._posterior.spec.regressions for r in (loaded, res)), strict=True):
+    for found, saved in zip(
+        *(r.outcome_model.spec.regressions for r in (loaded, res)), strict=True
+    ):
         assert found.scalars == saved.scalars
         np.testing.assert_array_equal(
             found.coefficients.normal_rows, saved.coefficients.normal_rows
@@ -96,7 +98,7 @@ def test_a_new_process_gives_the_same_bits(path):
 def test_a_change_of_defaults_does_not_reach_a_saved_result(path, monkeypatch):
     res = fit("y ~ t * age", B)
     res.save(path)
-    monkeypatch.setattr(regression, "DEFAULT_WIDTH", 0.1)
+    monkeypatch.setattr(defaults, "DEFAULT_WIDTH", 0.1)
     assert fit("y ~ t * age", B).params["t"] != res.params["t"]
     assert_identical(ci.load(path), res)
 

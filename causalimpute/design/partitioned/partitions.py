@@ -60,9 +60,6 @@ class Partitions(Source):
         (frame, name), labels = self.frame(groups.by), groups.labels
         return self._pass(frame, lambda rows: work(rows, subgroup_codes(rows, name, labels)), merge)
 
-    def reduce_by(self, by: Any) -> tuple[Array, pd.Index]:
-        return self.subgroups(by).factors, self.subgroups(by).labels
-
     def frame(self, by: Any = None) -> tuple[DaskFrame, str]:
         """The columns that the model uses and any subgroups' labels, with the name of those."""
         columns = self.reducer.screener.formula.columns
