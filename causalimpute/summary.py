@@ -100,8 +100,7 @@ def describe_results(model: OutcomeModel) -> Report:
     return Report("Results", _facts(model.design, family) | {"Sampler": run}, notes=notes)
 
 
-def summarise(results: Fitted, *rest: Any) -> Report:
-    rho = rest[-1]
+def summarise(results: Fitted, rho: Any) -> Report:
     model, notes = results.outcome_model, [_WHAT_TO_REPORT]
     results = results.noting(notes)
     title = effect_label(model.design)

@@ -85,7 +85,7 @@ class Check(Reported):
     >>> zeros["observed"].round(2).tolist(), zeros["upper"].tolist()
     ([0.35, 0.24], [0.0, 0.0])
     >>> check.effects().round().loc[2, ["method", "estimate"]].to_dict()
-    {'method': 'Design-based', 'estimate': 1636.0}
+    {'method': "Lin's regression, HC2", 'estimate': 1636.0}
     """
 
     def __init__(self, results: Fitted, draws: int, max_units: int) -> None:
@@ -98,8 +98,8 @@ class Check(Reported):
         self._notes: list[str] = []
         results = results.noting(self._notes)
         self._effects = {
-            "Population ATE": results.ate(),
-            "Conditional ATE": results.ate("conditional"),
+            "Model, population ATE": results.ate(),
+            "Model, conditional ATE": results.ate("conditional"),
         }
         (self._design_based,) = results.review.population.means(Sets(self._design, False)).estimates
 
@@ -144,7 +144,7 @@ class Check(Reported):
             estimate, se = found.effect[0], np.sqrt(found.effect_variance[0])
             reach = special.stdtrit(found.effect_dof[0], (1 + prob) / 2) * se
             ends = {"lower": estimate - reach, "upper": estimate + reach}
-            tables["Design-based"] = pd.DataFrame({"estimate": estimate, "se": se} | ends)
+            tables[self._method] = pd.DataFrame({"estimate": estimate, "se": se} | ends)
         return pd.DataFrame(
             {"arm": arm, "method": method, **table.iloc[k]}
             for k, arm in enumerate(self._design.arms[1:])
@@ -162,6 +162,17 @@ class Check(Reported):
             arms[title] = shares, arm.observed[columns], arm.replicated[:, columns]
         labels = mean_label(design), effect_label(design)
         return plot_check(arms, effects, labels, self._family.binary, prob)
+
+    @property
+    def _method(self) -> str:
+        assignment = Assignment.of(self._design)
+        if self._design_based.lin:
+            name = "Lin's regression"
+        elif len(self._design.origin) > 1 or assignment.strata:
+            name = "Regression, the formula's slopes"
+        else:
+            name = "Difference within sites" if assignment.sites else "Difference in means"
+        return f"{name}, {'CR2' if assignment.sampled else 'HC2'}"
 
     def _effect_table(self, prob: float) -> pd.DataFrame:
         table = self.effects(prob)
@@ -190,11 +201,8 @@ class Check(Reported):
             )
         else:
             notes.append("No statistic is far from what the model predicts.")
-        slopes = "each arm's own" if self._design_based.lin else "the formula's"
-        notes.append(
-            "The design-based estimate is what corrects the population ATE. It has no prior"
-            + (f", and adjusts by {slopes} slopes." if len(design.origin) > 1 else ".")
-        )
+        if len(self.effects()) > 2 * (len(design.arms) - 1):
+            notes.append("The last estimate has no model or prior. It corrects the population ATE.")
         notes += Assignment.of(design).describe() + self._notes
         checked, observed = sum(arm.size for arm in self._arms), int(design.counts[0].sum())
         sample = f", at random from {observed:,}" if checked < observed else ""

@@ -192,7 +192,7 @@ class Review:
             own = np.flatnonzero((rows.arm == k) & ~np.isnan(rows.y))
             p = model.parameters(rows.units.take(own), k, draws)
             y[:, own] = model.family.from_score(rng.standard_normal((count, len(own))), p)
-        predictions = self.population.predictions
+        predictions = self.population.means(sets).predictions
         estimators = [Estimator(sets.design, sets.subgroups, t, predictions) for t in sets.targets]
         return np.array([_by_set([e.of(row).effect_variance for e in estimators]) for row in y])
 

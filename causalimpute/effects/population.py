@@ -26,6 +26,7 @@ from causalimpute.parallel import serial_blas
 
 # Degrees of freedom below which none of the gap is added, and from which all of it is.
 _LEAST_INFORMATION, _FULL_INFORMATION = 1.5, 12.0
+_WORTHWHILE = 0.95  # of the variance; a smaller gain from the predictions may be chance
 _UNITS_FOR_THE_MODEL = 500  # in each set; where there are more, the model's centre counts little
 
 
@@ -35,6 +36,7 @@ class PopulationMeans:
     share: Array  # (sets, arms): how much of the gap was added
     modelled: Array  # (draws, sets, arms): the model's own answer, without the user's priors
     estimates: list[MeanEstimates]  # for all units, or for each arm's
+    predictions: Array | None  # the model's, if those estimates adjust for them
 
 
 class Population:
@@ -50,7 +52,7 @@ class Population:
         return self._find_evidence()
 
     @cached_property
-    def predictions(self) -> Array | None:
+    def _predictions(self) -> Array | None:
         return predictions(self.evidence.reference)
 
     def quantiles(self, sets: Sets) -> Quantiles:
@@ -83,10 +85,10 @@ class Population:
     @serial_blas()
     def _correct(self, sets: Sets) -> PopulationMeans:
         link, found = self.link, self.evidence
-        estimates = self._estimate(sets)
+        estimates, covariate = self._estimate(sets)
         own = self._modelled(self.model, sets)
         if not estimates:
-            return PopulationMeans(own, np.zeros(own.shape[1:]), own, estimates)
+            return PopulationMeans(own, np.zeros(own.shape[1:]), own, estimates, covariate)
         modelled = own if found.reference is self.model else self._modelled(found.reference, sets)
         overall = link.apply(sets.overall(modelled))
         statements: list[Statement] = list(found.statements)
@@ -97,20 +99,34 @@ class Population:
             statements += evidence.explained(overall, found.log_priors)
             values = evidence.update(values, overall, overall, evidence.undone(statements))
 
-        values = values.reshape(len(values), *sets.shape, -1)
-        pieces = [self._blend(values[:, :, t], e, sets) for t, e in enumerate(estimates)]
+        by_target = values.reshape(len(values), *sets.shape, -1)
+        pieces = [self._blend(by_target[:, :, t], e, sets) for t, e in enumerate(estimates)]
         share = np.stack([share for _, share in pieces], axis=1).reshape(sets.count, -1)
         if not share.any():
-            return PopulationMeans(own, share, modelled, estimates)
-        values = np.stack([draws for draws, _ in pieces], axis=2).reshape(modelled.shape)
-        corrected = link.apply(sets.overall(link.invert(values)))
-        draws = link.invert(evidence.update(values, corrected, overall, statements))
-        return PopulationMeans(_paired(draws, own, sets), share, modelled, estimates)
+            return PopulationMeans(own, share, modelled, estimates, covariate)
+        draws = np.stack([draws for draws, _ in pieces], axis=2).reshape(modelled.shape)
+        corrected = link.apply(sets.overall(link.invert(draws)))
+        draws = evidence.update(draws, corrected, overall, statements)
+        if found.statements and link.positive:
+            # The update is linear, and the model is not. With no gap, it must give the posterior.
+            draws += np.mean(
+                link.apply(own) - evidence.update(values, overall, overall, statements), axis=0
+            )
+        draws = _paired(link.invert(draws), own, sets)
+        return PopulationMeans(draws, share, modelled, estimates, covariate)
 
-    def _estimate(self, sets: Sets) -> list[MeanEstimates]:
-        if sets.subgroups is None and self.predictions is None:
-            return overall_estimates(self.design, sets.by_arm)
-        return estimate_means(self.design, sets.subgroups, sets.targets, self.predictions)
+    def _estimate(self, sets: Sets) -> tuple[list[MeanEstimates], Array | None]:
+        """The estimates, and the model's predictions if they proved of use as a covariate."""
+        if sets.subgroups is None:
+            plain = overall_estimates(self.design, sets.by_arm)
+        else:
+            plain = estimate_means(self.design, sets.subgroups, sets.targets)
+        if self._predictions is not None:
+            aided = estimate_means(self.design, sets.subgroups, sets.targets, self._predictions)
+            before, after = (sum(e.effect_variance.sum() for e in both) for both in (plain, aided))
+            if after < _WORTHWHILE * before:
+                return aided, self._predictions
+        return plain, None
 
     def _blend(self, modelled: Array, found: MeanEstimates, sets: Sets) -> tuple[Array, Array]:
         """Draws on the link scale (draws, subgroups, arms), and the share of the gap in them."""
@@ -159,4 +175,6 @@ def _paired(draws: Array, own: Array, sets: Sets) -> Array:
     lets estimands be combined, and be reweighted by the parameters' densities.
     """
     ours, theirs = (_effects(sets.overall(means)).mean(axis=1) for means in (draws, own))
-    return draws[np.argsort(ours)[np.argsort(np.argsort(theirs))]]
+    # A chain that stayed put repeats a draw, and rounding must not decide between the repeats.
+    theirs = np.round((theirs - theirs.mean()) / (np.ptp(theirs) or 1), 9)
+    return draws[np.argsort(ours)[np.argsort(np.argsort(theirs, kind="stable"))]]

@@ -128,8 +128,11 @@ class Quantiles:
         # Ties at the value were split evenly. Splitting them at random would add this variance.
         sizes = np.array([max(own.size, 1) for own in self.distributions])
         ties = (mass * part * (1 - part) / sizes).reshape(shape)
-        dof = np.where(ties > found.variance, sizes.reshape(shape) - 1, found.dof)
-        errors = replace(found, variance=found.variance + ties, dof=dof).errors(
+        # Among independent units a share's variance is known, and needs no t.
+        grouped = bool(self._estimator.assignment.sampled)
+        dof = np.where(grouped & (found.variance > ties), found.dof, 1e9)
+        found = replace(found, variance=found.variance + ties, dof=dof, skewness=0 * ties)
+        errors = found.errors(
             _brownian_bridge(level, (2, self.draws, *shape), self.seed),
             generator(self.seed, Stream.BOOTSTRAP, 4),
         )

@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from tests.calibration import generative, scenarios
-from tests.calibration.coverage import simulate_coverage
+from tests.calibration import designs, generative, scenarios
+from tests.calibration.coverage import simulate_coverage, simulate_trial
 from tests.calibration.ranks import simulate_ranks, uniformity
 
 TARGET = 93, 97
@@ -41,7 +41,30 @@ def coverage_rows(chosen):
         }
 
 
+def trial_rows(trials, replications, review=False):
+    for trial in trials:
+        found = simulate_trial(trial, replications, review).mean()
+        family = f", {trial.options['family']}" if "family" in trial.options else ""
+        row = {
+            "Data": trial.name,
+            "Model": f"`{trial.formula}`{family}".replace(
+                "(x + x1 + x2 + x3 + x4 + x5 + x6 + x7)", "(...)"
+            ),
+            "Covers": _percent(found["covers"]),
+        }
+        if review:
+            row["Width"] = f"{found['width'] / found['model width']:.2f}"
+            row["Misfit found"] = f"{100 * found['misfit']:.1f}"
+        yield row
+
+
 SECTIONS = {
+    "misdescribed": partial(trial_rows, designs.MISDESCRIBED, 1000),
+    "mixed": partial(trial_rows, designs.MIXED, 500),
+    "small": partial(trial_rows, designs.SMALL, 1000, review=True),
+    "right": partial(trial_rows, designs.RIGHT, 500, review=True),
+    "quantiles": partial(trial_rows, designs.QUANTILES, 500),
+    "glm": partial(rank_rows, generative.GLM, 200),
     "direct": partial(rank_rows, generative.DIRECT, 1000),
     "nuts": partial(rank_rows, generative.NUTS, 100),
     "gaussian": partial(coverage_rows, scenarios.GAUSSIAN),

@@ -1,9 +1,10 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
-from tests.calibration import scenarios, study
-from tests.calibration.coverage import simulate_coverage
+from tests.calibration import designs, scenarios, study
+from tests.calibration.coverage import simulate_coverage, simulate_trial
 from tests.monte_carlo import SIGMAS, assert_rate
 
 
@@ -30,6 +31,18 @@ def test_a_false_assumption_is_found(scenario, estimand):
     hits, _ = simulate_coverage(scenario, 30)
     with pytest.raises(AssertionError):
         assert_rate(hits[estimand], 0.95)
+
+
+@pytest.mark.parametrize(
+    "trials",
+    [designs.MISDESCRIBED, designs.MIXED, designs.QUANTILES],
+    ids=["listed", "mixed", "qte"],
+)
+def test_population_intervals_cover_under_wrong_models(trials):
+    """The model's own intervals cover about 60% of the first set, and under 30% in some rows."""
+    hits = np.array([simulate_trial(trial, 15)["covers"] for trial in trials])
+    assert_rate(hits, 0.95)
+    assert hits.sum(axis=1).min() >= 10  # a right row fails this once in 19,000
 
 
 def test_the_study_prints_a_named_section(monkeypatch, capsys):

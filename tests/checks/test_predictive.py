@@ -16,7 +16,11 @@ def test_on_nsw_the_gaussian_model_misses_the_zeros(nsw):
     assert zeros["misfit"].all()
     assert not frame.loc[["mean", "sd"], "misfit"].any()
     assert "does not reproduce: share of zeros" in repr(check)
-    assert check.effects()["method"].tolist() == ["Model, population ATE", "Lin's regression, HC2"]
+    assert check.effects()["method"].tolist() == [
+        "Model, population ATE",
+        "Model, conditional ATE",
+        "Lin's regression, HC2",
+    ]
 
 
 def test_on_nsw_the_lognormal_hurdle_has_the_zeros_and_overshoots_the_tail(nsw):
@@ -47,7 +51,7 @@ def test_the_true_family_passes(fitted, family):
     assert len(frame) == (2 if family == "bernoulli" else 18)
     # Each statistic is flagged at most 2 times in 100, so two are already unlikely.
     assert frame["misfit"].sum() <= 1
-    model, lin = check.effects().itertuples()
+    _, model, lin = check.effects().itertuples()
     assert abs(model.estimate - lin.estimate) < 2 * lin.se
 
 
@@ -63,7 +67,7 @@ def test_several_arms_groups_and_missing_outcomes(trial):
     np.testing.assert_allclose(means["observed"], trial.data.groupby("arm").y.mean()[means.index])
     assert not means["misfit"].any()
     assert check.effects()["arm"].tolist() == ["a"] * 3 + ["b"] * 3
-    assert "within each school" in repr(check)
+    assert "12 groups of school are taken as a sample of sites" in repr(check)
     assert len(check.plot().axes) == 7
 
 
@@ -72,7 +76,7 @@ def test_a_large_arm_is_checked_on_a_sample_and_says_so():
     check = ci.Model("y ~ treat", data).fit(random_seed=1).check(100, max_units=500)
     assert "100 of 1,000 units, at random from 5,000" in repr(check)
     arms = data.groupby("treat").y.mean()
-    assert check.effects()["estimate"][1] == pytest.approx(arms[1] - arms[0])
+    assert check.effects()["estimate"][2] == pytest.approx(arms[1] - arms[0])
 
 
 def test_text_stays_text_and_a_binary_outcome_plots_its_rate(fitted, nsw):

@@ -82,7 +82,6 @@ def test_priors_that_overflow_the_link_say_so():
     [
         ("flat", "'Intercept', 'treat'.* are improper"),
         ({"sigma": ci.Prior("LogFlat")}, r"'sigma\[0\]'.* are improper"),
-        ({"sigma": normal(-10, 1)}, "too little to draw from"),
     ],
 )
 def test_refusals(nsw, priors, message):

@@ -28,7 +28,9 @@ def test_summary_shows_what_the_calls_give(res):
     ]
     assert sorted(order, key=text.index) == order
     assert f"{res.ate().mean:,.0f}" in text
-    assert f"{res.impute(1).qte(0.75).interval()[1]:,.0f}" in text
+    assert f"{res.qte(0.75).interval()[1]:,.0f}" in text
+    assert f"{res.impute(1).qte(0.75).interval()[1]:,.0f}" in str(res.summary(rho=1))
+    assert "Report the population rows" in text
     chosen = res.summary(rho=0.3)
     assert "rho = 0.3" in chosen._repr_html_()
     assert "rho = 1" not in str(chosen)
@@ -98,13 +100,13 @@ def test_numbers_show_the_digits_that_their_sd_supports(value, unit, shown):
 def test_estimates_say_what_they_leave_out(res):
     assert "no imputation noise" in repr(res.impute(0, noise=False).ate())
     assert "against 1" in repr(res.ate(versus=1))
-    assert "does not cross treat with married" in repr(res.ate(by="married"))
-    assert "does not cross" not in repr(res.ate(by="educ"))
+    assert "Where the source is the model" in repr(res.ate(by="educ"))
+    assert "source" not in repr(res.ate(by="married"))
 
 
 @pytest.mark.parametrize(
     ("rows", "shown", "note"),
-    [(2000, "QTE 0.50", "use 3,000 draws"), (300_000, "sigma[0]", "Average effects are left out")],
+    [(2000, "QTE 0.50", "use 3,000 draws"), (100_000, "Conditional ATE", "effects are left out")],
 )
 def test_summaries_of_other_families_keep_to_a_budget(rows, shown, note):
     data = ci.simulate(rows, covariates=1, random_seed=0)

@@ -5,6 +5,8 @@ import statsmodels.formula.api as smf
 from scipy import special
 
 import causalimpute as ci
+from causalimpute.effects.expected import expected_means
+from causalimpute.effects.sets import Sets
 from tests.monte_carlo import assert_moments
 
 
@@ -37,7 +39,7 @@ def test_conditional_effects_average_the_right_units(data, res):
 
 @pytest.mark.parametrize("family", ["gaussian", "bernoulli"])
 @pytest.mark.parametrize("estimand", ["ate", "att"])
-def test_population_effects_add_the_bayesian_bootstrap(fitted, family, estimand):
+def test_the_models_own_population_adds_the_bayesian_bootstrap(fitted, family, estimand):
     data, res = fitted(family).data, fitted(family).res
     x = (data.x - data.x.mean())[(data.treat == 1) | (estimand == "ate")].values
     a, t, b, c = res.idata.posterior["beta"].transpose("coef", ...).values[..., None]
@@ -45,13 +47,12 @@ def test_population_effects_add_the_bayesian_bootstrap(fitted, family, estimand)
     effects = link(a + t + (b + c) * x) - link(a + b * x)
     average = getattr(res, estimand)
     np.testing.assert_allclose(average("conditional").draws, effects.mean(axis=-1))
-    added = (average().draws - effects.mean(axis=-1)) / np.sqrt(effects.var(axis=-1) / (len(x) + 1))
+    means = expected_means(
+        res.outcome_model, Sets(res.outcome_model.design, estimand == "att"), True
+    )
+    population = np.diff(means[:, -1]).reshape(effects.shape[:2])
+    added = (population - effects.mean(axis=-1)) / np.sqrt(effects.var(axis=-1) / (len(x) + 1))
     assert_moments(added, 0, 1)
-
-
-def test_constant_effects_have_nothing_to_add(data):
-    res = ci.Model("y ~ treat + x1", data).fit(random_seed=1)
-    np.testing.assert_allclose(res.ate().draws, res.ate("conditional").draws, atol=1e-12)
 
 
 def test_centring(nsw):

@@ -1,4 +1,4 @@
-"""Saved files that every later version must open, and the answers that they gave.
+"""Saved files that every later version must open, and what they held.
 
     python tests/storage/pinned.py
 
@@ -59,15 +59,22 @@ def models():
     yield "hurdle", ci.Model("income ~ treat", data, family="hurdle_lognormal")
 
 
-def numbers(res):
-    imp = res.impute(0.4, random_seed=7)
-    found = {
-        **res.summary().tables,
-        "population draws": res.ate().values[:5],
-        "finite-sample draws": imp.ate().values[:5],
-        "imputed": imp.potential_outcomes.values[0, :2, :, :6],
+def digest(res):
+    """What must never change: the data and the draws, as sums that every value moves."""
+    model = res.outcome_model
+    rows = model.design.rows
+    arrays = {"y": rows.y, "arm": rows.arm, "basis": rows.units.basis, **model.run.values}
+    return {
+        name: float(np.nan_to_num(values).ravel() @ np.cos(np.arange(values.size)))
+        for name, values in arrays.items()
     }
-    return {name: np.asarray(values, float).ravel().tolist() for name, values in found.items()}
+
+
+def estimates(res):
+    """Means and SDs. Later versions may draw other random numbers for them."""
+    res = res.noting([])
+    found = {"Conditional ATE": res.ate("conditional"), "ATE": res.impute(1).ate()}
+    return {name: e.to_frame()[["mean", "sd"]].values.tolist() for name, e in found.items()}
 
 
 def main():
@@ -77,7 +84,7 @@ def main():
         with warnings.catch_warnings(action="ignore", category=ci.ConvergenceWarning):
             res = model.fit(40, 2, random_seed=1, progressbar=False)
         res.save(path)
-        pins = {"facts": res.summary().facts, "numbers": numbers(res)}
+        pins = {"facts": res.summary().facts, "digest": digest(res), "estimates": estimates(res)}
         path.with_suffix(".json").write_text(json.dumps(pins, indent=0) + "\n")
 
 

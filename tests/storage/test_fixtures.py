@@ -1,4 +1,4 @@
-"""Files written by earlier versions give the answers that they gave then."""
+"""Files written by earlier versions keep their data, their draws and their estimates."""
 
 import json
 
@@ -7,7 +7,8 @@ import pytest
 
 import causalimpute as ci
 from causalimpute.storage.container import FORMAT_VERSION
-from tests.storage.pinned import FOLDER, numbers
+from tests.monte_carlo import SIGMAS
+from tests.storage.pinned import FOLDER, digest, estimates
 
 FILES = sorted(FOLDER.glob("*.nc"))
 
@@ -18,16 +19,16 @@ def test_every_format_version_has_files():
 
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
-def test_a_saved_file_gives_its_pinned_answers(path):
+def test_a_saved_file_opens_whole(path):
     res, pins = ci.load(path), json.loads(path.with_suffix(".json").read_text())
     assert res.summary().facts.items() >= pins["facts"].items()
-    found = numbers(res)
-    for name, expected in pins["numbers"].items():
-        # Another processor or BLAS may round otherwise.
-        np.testing.assert_allclose(found[name], expected, rtol=1e-7, atol=1e-9, err_msg=name)
+    assert digest(res) == pytest.approx(pins["digest"], rel=1e-12)
+    for name, found in estimates(res).items():
+        (mean, _), (pinned, sd) = np.transpose(found), np.transpose(pins["estimates"][name])
+        assert (np.abs(mean - pinned) < SIGMAS * sd * np.sqrt(2 / res.outcome_model.size)).all()
 
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
 def test_a_saved_formula_still_predicts(path):
     res = ci.load(path, trust_formula=True)
-    np.testing.assert_allclose(res.predict(res._design.rows.data), res.predict())
+    np.testing.assert_allclose(res.predict(res.outcome_model.design.rows.data), res.predict())

@@ -9,7 +9,7 @@ import numpy as np
 from causalimpute.arrays import Array, psd_root
 
 _LEAST_DOF = 2.0
-_MOST_SKEW = 1.5
+_MOST_SKEW = 0.27
 
 
 @dataclass(frozen=True)
@@ -58,18 +58,29 @@ class MeanEstimates:
 
     def errors(self, normals: Array, rng: np.random.Generator) -> Array:
         """Draws of truth less estimate, from standard normals (2, draws, subgroups, arms)."""
-        # A mean of skewed outcomes is low just when its variance is underestimated, so the truth
-        # has twice the skewness of the estimate (Hall 1992).
-        bend = np.clip(2 * self.skewness, -_MOST_SKEW, _MOST_SKEW) / 3
-        bend = np.where(np.abs(bend) < 1e-6, 1e-6, bend)
-        own = (np.expm1(bend * normals[0]) - np.expm1(bend**2 / 2)) / bend
-        own *= np.sqrt(self.variance * bend**2 / (np.expm1(bend**2) * np.exp(bend**2)))
+        # The truth has twice the skewness of its estimate (Hall 1992): a Cornish-Fisher bend.
+        bend = np.clip(self.skewness, -_MOST_SKEW, _MOST_SKEW) / 3
+        own = (normals[0] + bend * (normals[0] ** 2 - 1)) * np.sqrt(self.variance)
         shared = np.einsum("gkl,dgl->dgk", psd_root(self.shared), normals[1])
 
+        third = self.skewness * self.variance**1.5
+        skewness = (third[:, 1:] - third[:, :1]) / np.maximum(self.effect_variance, 1e-200) ** 1.5
+        welch = _with_skew(self.effect_dof, skewness)
+        welch = np.column_stack([welch.min(axis=1), welch])
+        dof = np.maximum(_with_skew(self.dof, self.skewness), welch)
         # All parts share one draw of their scale, so that an effect's error is Welch's t.
-        welch, scale = self.effect_dof, rng.standard_normal((*own.shape[:2], 1))
-        dof = np.maximum(self.dof, np.column_stack([welch.min(axis=1), welch]))
+        scale = rng.standard_normal((*own.shape[:2], 1))
         return own * _t_scale(dof, scale) + shared * _t_scale(self.shared_dof[:, None], scale)
+
+
+def _with_skew(dof: Array, skewness: Array) -> Array:
+    """Fewer degrees of freedom for a skewed mean, which errs just when its variance looks small.
+
+    By the Edgeworth expansion of Student's ratio, skewness acts like a further `0.9 * skewness**2`
+    in `1 / dof`. Samples that miss the tail show too little of it, so that is doubled. Those with
+    an outlier show much, and already have a wide interval, so it is capped.
+    """
+    return 1 / (1 / np.maximum(dof, 1) + 2 * np.minimum(skewness**2, _MOST_SKEW**2))
 
 
 def _t_scale(dof: Array, normal: Array) -> Array:
