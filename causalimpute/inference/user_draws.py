@@ -69,17 +69,18 @@ def _check_data(spec: Spec, idata: Any) -> None:
 
 def _has_added_evidence(original: Any, sampled: Any, idata: Any) -> bool:
     """Whether the draws reflect additions to the model. Any other change is refused."""
-    if _fits_log_density(original, idata):
-        return False
+    added = bool(sampled.potentials or sampled.observed_RVs[1:] or set(_observed(idata)) - {"y"})
+    fits = _fits_log_density(sampled, idata)
+    if fits is False and _fits_log_density(original, idata):
+        return False  # they were drawn before the model was changed
     if "y" not in sampled.named_vars or not _same_likelihood(original, sampled, idata):
         raise _changed_likelihood("its likelihood or its data were changed")
-    if _fits_log_density(sampled, idata) is False:
+    if fits is False:
         raise CausalImputeError(
             "The log densities that the sampler recorded are not those of this Model's pymc_model, "
             f"so the draws are of a model with another likelihood or other priors. {_ADVICE}"
         )
-    added = [*sampled.potentials, *sampled.observed_RVs[1:], *(set(_observed(idata)) - {"y"})]
-    return bool(added)
+    return added
 
 
 def _fits_log_density(model: Any, idata: Any) -> bool | None:
@@ -92,7 +93,12 @@ def _fits_log_density(model: Any, idata: Any) -> bool | None:
     # With a discrete variable, steps alternate and the record is from between them.
     if name is None or model.discrete_value_vars or not set(free) <= set(draws):
         return None
-    recorded = stats[name].sel(chain=draws["chain"], draw=draws["draw"]).values.ravel()
+    stats = stats.sel(chain=draws["chain"], draw=draws["draw"])
+    recorded = stats[name].values.ravel()
+    # Plain HMC records the density of its proposal, even if it then stays where it was.
+    moved = stats["accepted"].values.ravel() if "accepted" in stats else np.ones(len(recorded))
+    if (moved := moved > 0).sum() < 2:
+        return None
     unconstrained = {
         model.rvs_to_values[rv].name: rv
         if transform is None
@@ -105,8 +111,8 @@ def _fits_log_density(model: Any, idata: Any) -> bool | None:
     points = (point_at(*values) for values in zip(*(draws[name].values[0] for name in free)))
     ours = np.array([logp(dict(zip(unconstrained, point))) for point in points])
     # Some samplers record the potential energy, which is its negative.
-    gap = min(np.ptp(ours - recorded), np.ptp(ours + recorded))
-    return bool(gap < 1e-3 + 1e-6 * np.abs(recorded).max())
+    gap = min(np.ptp((ours - recorded)[moved]), np.ptp((ours + recorded)[moved]))
+    return bool(gap < 1e-3 + 1e-6 * np.abs(ours).max())
 
 
 def _same_likelihood(original: Any, sampled: Any, idata: Any) -> bool:
