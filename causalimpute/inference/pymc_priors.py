@@ -65,12 +65,24 @@ def add_vector(vector: Vector, regression: Regression, name: str) -> Any:
 
 
 def _default(block: Block, coefficients: Coefficients, others: Any) -> Any:
+    """A multivariate normal. `pm.MvNormal` forms its covariance, which collinear columns ruin."""
     rows, given = coefficients.default_rows, coefficients.given
-    chol, mean = _inverse(rows[:, block.members]), coefficients.mean[block.members]
+    root, mean = rows[:, block.members], coefficients.mean[block.members]
+    chol = _inverse(root)
     if len(given):
         mean = mean - (chol @ rows[:, given]) @ (others[given] - coefficients.mean[given])
-    options = {"dims": tuple(block.coords), "transform": Whitening(chol, elementwise=False)}
-    return pm.MvNormal(block.name, mu=mean, chol=chol, **options)
+    log_volume = np.log(np.diag(chol)).sum()
+    return pm.CustomDist(
+        block.name,
+        mean,
+        dist=lambda mean, size: mean + pt.dot(chol, pm.Normal.dist(shape=len(chol))),
+        logp=lambda x, mean: pm.logp(pm.Normal.dist(), pt.dot(root, x - mean)).sum() - log_volume,
+        support_point=lambda rv, size, mean: mean,
+        signature="(n)->(n)",
+        class_name="MvNormal",
+        dims=tuple(block.coords),
+        transform=Whitening(chol, elementwise=False),
+    )
 
 
 def _independent(block: Block, lower: float, default_sds: Array) -> Any:

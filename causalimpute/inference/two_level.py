@@ -2,6 +2,7 @@
 
 A group's rows in one arm tell of its effect only through their mean. So the rows split into
 deviations from those means, which reduce to a factor for each arm, and a few rows for each group.
+Groups of one size reduce further, so the cost of a draw follows the number of different sizes.
 """
 
 from __future__ import annotations

@@ -87,7 +87,7 @@ def _fits_log_density(model: Any, idata: Any) -> bool | None:
     """Whether the sampler's record is this model's density up to a constant; None if unknown."""
     import pytensor
 
-    stats = idata["sample_stats"] if "sample_stats" in idata.children else {}
+    stats: Any = idata["sample_stats"] if "sample_stats" in idata.children else {}
     name = next((name for name in ("lp", "logp") if name in stats), None)
     draws, free = _first_draws(idata), [rv.name for rv in model.free_RVs]
     # With a discrete variable, steps alternate and the record is from between them.

@@ -145,6 +145,17 @@ def test_the_default_hurdle_expects_earnings_of_a_plausible_size(nsw):
     assert upper < 1000
 
 
+def test_nearly_collinear_columns_leave_the_prior_of_the_effect_as_it_was(nsw):
+    noise = np.random.default_rng(0).standard_normal(len(nsw))
+    sds = [
+        ci.Model("re78 ~ treat * (age + z)", nsw.assign(z=nsw.age + size * noise))
+        .prior_predictive(random_seed=1)
+        .ate.sd
+        for size in (1e-7, 1)
+    ]
+    assert sds[0] == pytest.approx(sds[1], rel=4.5 / np.sqrt(2000))
+
+
 def test_a_fit_knows_whether_we_chose_its_family(nsw, tmp_path):
     for family in (None, "gaussian"):
         ci.Model("re78 ~ treat", nsw, family=family).fit(10).save(tmp_path / "fit.nc")
