@@ -105,10 +105,6 @@ class Family(ABC):
     def from_score(self, z: Array, p: Parameters) -> Array:
         """`F^-1(Phi(z))`."""
 
-    def nudge(self, mean: Array, error: Array) -> Array:
-        """`mean + error` to first order, kept to the values that a mean can take."""
-        return mean + error if self.additive else mean * np.exp(error / np.maximum(mean, 1e-300))
-
     def mean_given(self, centre: Array, spread: Array, p: Parameters) -> Array | None:
         """The mean of `from_score(centre + spread * e)` over normal `e`, if in closed form."""
         return None

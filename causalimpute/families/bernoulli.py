@@ -47,10 +47,6 @@ class Bernoulli(Likelihood):
             total += weight / (1 + odds_against * np.exp(np.minimum(sd * node, 300)))
         return total
 
-    def nudge(self, mean: Array, error: Array) -> Array:
-        chance = np.clip(mean, 1e-300, 1 - 1e-16)
-        return special.expit(special.logit(chance) + error / (chance * (1 - chance)))
-
     def to_score(self, y: Array, p: Parameters, uniform: Array | None) -> Array:
         assert uniform is not None
         # Measured from the nearer end of the unit interval, where floats are dense.

@@ -45,7 +45,7 @@ def load_posterior(
     manifest, arrays = container.read(path)
     with container.refusing_damage(path):
         design = designs.read(manifest["design"], arrays)
-        posterior = posteriors.read(manifest, design, arrays)
+        posterior = posteriors.read(manifest, design, arrays, family)
         for target, entry in manifest.get("design_based", ()):
             found: dict[str, Any] = {name: arrays[stored] for name, stored in entry.items()}
             design.cache[ESTIMATES, target] = MeanEstimates(**found | {"lin": found["lin"].item()})

@@ -39,10 +39,10 @@ def test_samplers_and_scales(fitted):
 def test_shares_helped_and_harmed(fitted):
     res = fitted("bernoulli").res.thin(100)
     imp = res.impute(0.3)
-    shares = imp.shares()
+    shares = imp.shares(event_is_good=True)
     np.testing.assert_allclose(shares.draws.sum("share"), 1)
     np.testing.assert_allclose(shares.sel(share="helped").draws, (imp.effects == 1).mean("unit"))
     assert imp.shares(event_is_good=False).mean["helped"] == shares.mean["harmed"]
-    assert res.impute(1).shares().mean["harmed"] < shares.mean["harmed"]
+    assert res.impute(1).shares(event_is_good=True).mean["harmed"] < shares.mean["harmed"]
     with pytest.raises(ci.CausalImputeError, match="binary"):
-        fitted("gaussian").res.impute(0).shares()
+        fitted("gaussian").res.impute(0).shares(event_is_good=True)

@@ -88,7 +88,10 @@ def test_hard_cases_are_exact(case):
     model = ci.Model("y ~ t + x", data, center=False, priors=priors | {"sigma": scale_prior})
     res = model.fit(4000, random_seed=1)
     assert res.sampler == "direct"
-    found = res.ate("conditional").draws, *np.log(res.sigma.draws).transpose("arm", ...)
+    found = (
+        res.idata.posterior["beta"].sel(coef="t"),
+        *np.log(res.sigma.draws).transpose("arm", ...),
+    )
     for draws, moments in zip(found, integrate(data, mean, sd, scipy_prior, span)):
         assert_moments(draws, *moments)
 
