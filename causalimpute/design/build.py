@@ -29,7 +29,7 @@ from causalimpute.design.outcome import as_outcome, outcome_values, settle_event
 from causalimpute.design.post_treatment import refuse_post_treatment
 from causalimpute.design.rows import Rows, Units
 from causalimpute.design.screening import Screened, refuse_gaps, screen
-from causalimpute.design.table import Table
+from causalimpute.design.table import Table, as_column
 from causalimpute.design.transforms import State
 from causalimpute.design.triangle import merge
 from causalimpute.exceptions import CausalImputeError, RedundantColumnWarning, listing, warn
@@ -91,7 +91,7 @@ def build_design(text: str, data: Any, options: Options) -> Design:
     )
     data = table.having(name for name in formula.columns if name in columns)
     for name in set(formula.columns) - set(columns):  # the caller's own arrays
-        data[name] = aligned(name, options.context[name], index)
+        data[name] = aligned(name, as_column(name, options.context[name]), index)
     frame = clean_columns(data, formula.columns)
     treatment = find_treatment(formula, frame, options)
     screened = screen(formula, Table(data, table.native), frame, treatment, options.missing)

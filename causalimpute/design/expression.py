@@ -14,7 +14,13 @@ import cloudpickle
 import numpy as np
 import pandas as pd
 
-from causalimpute.design.labels import has_numbers, is_numeric, is_text, not_numbers
+from causalimpute.design.labels import (
+    has_numbers,
+    is_numeric,
+    is_text,
+    not_numbers,
+    without_categories,
+)
 from causalimpute.design.names import find_column, unknown_column
 from causalimpute.design.operators import CONVERSIONS, ConvertOperands, local_names
 from causalimpute.design.transforms import BUILT_IN, State, is_stateful, namespace
@@ -106,7 +112,7 @@ class Expression:
         except Exception as error:
             way_out = "Correct the term, or compute it beforehand as a column."
             for name in sorted(self.arithmetic):
-                if is_text(frame[name]) and has_numbers(frame[name]):
+                if is_text(without_categories(frame[name])) and has_numbers(frame[name]):
                     raise not_numbers(name, frame[name]) from error
                 if not is_numeric(frame[name]):
                     way_out = f"{name!r} is {frame[name].dtype}; convert it if it must be a number."

@@ -12,7 +12,7 @@ from causalimpute.arrays import Array
 from causalimpute.design.frames import clean_column, clean_columns
 from causalimpute.design.labels import check_labels, find_levels
 from causalimpute.design.names import aligned, find_column
-from causalimpute.design.table import Table
+from causalimpute.design.table import Table, as_column
 from causalimpute.design.triangle import reduce_strata
 from causalimpute.exceptions import CausalImputeError, listing
 
@@ -117,14 +117,15 @@ class Rows:
         if isinstance(by, str):
             column = self.column(by)
         else:
-            by = aligned("by=", by, self.data.index)
+            name = getattr(by, "name", None) or None
+            by = aligned("by=", as_column("by=", by), self.data.index)
             shape = (len(by),) if isinstance(by, list | tuple) else np.shape(by)
             if shape != self.y.shape:
                 raise CausalImputeError(
                     f"by= is one column's name, or one label for each of the {len(self.y):,} units "
                     'in the model. For two columns, pass by=data["a"] + " " + data["b"].'
                 )
-            column = clean_column("by=", pd.Series(by)).rename(getattr(by, "name", None) or None)
+            column = clean_column("by=", pd.Series(by)).rename(name)
         return find_subgroups(column, int(column.isna().sum()))
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from causalimpute.design.names import find_column, unknown_column
 from causalimpute.exceptions import CausalImputeError
@@ -34,8 +35,9 @@ class Table:
             )
         if isinstance(data, Mapping):
             one_row = all(np.isscalar(value) for value in data.values())
+            columns = {name: as_column(str(name), values) for name, values in data.items()}
             try:
-                data = pd.DataFrame([data] if one_row else dict(data))
+                data = pd.DataFrame([data] if one_row else columns)
             except ValueError as error:
                 raise CausalImputeError(
                     f"data must map each name to one value for each row: {error}."
@@ -68,6 +70,17 @@ class Table:
             if found not in frame:
                 frame[found] = _to_pandas(nw.from_native(self.native)[found])
         return frame
+
+
+def as_column(name: str, values: Any) -> Any:
+    """Values that pandas would misread, as a pandas array. Any others stay as they are."""
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return from_arrow(name, values).array
+    if nw.dependencies.is_polars_series(values):
+        return _to_pandas(nw.from_native(values, series_only=True)).array
+    if isinstance(values, list) and any(value is None for value in values):
+        return pd.Series(values, dtype=object).array
+    return values
 
 
 def _to_pandas(column: nw.Series[Any]) -> pd.Series:

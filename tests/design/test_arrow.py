@@ -113,6 +113,17 @@ def test_a_null_arm_is_missing_and_long_ids_stay_apart():
         build_design("y ~ t + C(g % 4)", data, Options(missing="drop"))
 
 
+@pytest.mark.parametrize("make", [pa.array, pl.Series, list])
+def test_columns_outside_a_frame_keep_their_nulls_and_digits(make):
+    ids = make([None, *(2**62 + i % 8 for i in range(23))])
+    design = build_design("y ~ t + (1 | x)", {**BASE, "x": ids}, Options(missing="drop"))
+    assert len(design.groupings[0].levels) == 8
+    source = build_design("y ~ t", BASE, Options()).source
+    for by in (ids, pa.array(pd.Categorical([None, *"ab" * 11, "a"]))):
+        with pytest.raises(ci.CausalImputeError, match="missing for 1 of"):
+            source.subgroups(by)
+
+
 @pytest.mark.parametrize("make", [pl.DataFrame, pa.table])
 def test_other_columns_are_converted_only_when_asked_for(make, monkeypatch, tmp_path):
     converted, convert = [], table.from_arrow
