@@ -171,7 +171,7 @@ class Results(Fitted, Reported):
         Examples
         --------
         >>> res = ci.Model("re78 ~ treat", nsw).fit(random_seed=1)
-        >>> list(res.compute_log_prior()["log_prior"].data_vars)
+        >>> sorted(res.compute_log_prior()["log_prior"].data_vars)
         ['beta', 'sigma']
         """
         posterior = self._posterior("compute_log_prior()", "Use pm.stats.compute_log_prior.")

@@ -135,7 +135,8 @@ def _design(model: Any, assigned: Any, rv: Any, y: Array, data: Any) -> Design:
     if data is None:
         dim = (model.named_vars_to_dims.get(rv.name) or [None])[0]
         names = model.coords.get(dim) or range(len(y))
-        data = pd.DataFrame(index=pd.Index(names, name=dim, tupleize_cols=False))
+        index = pd.Index(names, name=dim, tupleize_cols=False)
+        data = pd.DataFrame({assigned.name: codes.ravel(), rv.name: y}, index)
     table = Table.of(data)
     frame, arm = table.frame, codes.ravel().astype(np.intp)
     arms = int(arm.max()) + 1

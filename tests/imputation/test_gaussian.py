@@ -155,8 +155,8 @@ def test_large_tables_are_refused_and_summaries_stay_small():
     assert res.impute(0).select(units=[7]).shape == (4, 1000, 2, 1)
     summary = str(res.summary())
     assert "ATE, rho = 1" in summary
-    assert "QTE 0.50" not in summary
-    assert "qte(" in summary
+    assert "QTE 0.50, rho" not in summary
+    assert "qte(" in str(res.summary(rho=0.5))
 
 
 def test_an_interrupt_stops_the_walk(large):

@@ -44,7 +44,7 @@ def test_scenarios_match_the_conjugate_posterior(nsw):
     x = np.linspace(-4000, 8000, 12_001)
     likelihood = stats.t.pdf(x, 443, arms.mean()[1] - arms.mean()[0], np.sqrt(variance))
     grid = ci.prior_grid({"treat": normal([-500, 2000], [100, 700, 1e4])})
-    frame = res.prior_sensitivity(grid).to_frame()
+    frame = res.prior_sensitivity(grid, lambda r: r.ate("conditional")).to_frame()
     assert len(frame) == 6
     for _, row in frame.iterrows():
         weight = likelihood * stats.norm.pdf(x, row["treat.mu"], row["treat.sigma"])
@@ -111,6 +111,27 @@ def test_flat_priors_are_left_out_under_separation():
     scenarios, notes = standard_scenarios(ci.Model("y ~ treat", data)._spec)
     assert list(scenarios) == ["default", "tighter", "sceptical"]
     assert "separation" in notes[-1]
+
+
+def test_a_users_added_potential_is_not_silently_left_out(nsw):
+    import pymc as pm
+
+    model = ci.Model("re78 ~ treat", nsw)
+    idata = model.fit(random_seed=1).idata
+    with model.pymc_model as pymc_model:
+        pm.Potential("earlier study", -((pymc_model["beta"][1] / 1e6) ** 2))
+    res = model.results_from(idata)
+    for analyse in (res.prior_sensitivity, res.power_sensitivity):
+        with pytest.raises(ci.CausalImputeError, match="pm.Potential"):
+            analyse()
+    assert len(res.rho_sensitivity([0, 1]).to_frame()) == 2
+
+
+def test_grids_past_the_limit_are_refused_before_they_are_made(res):
+    with pytest.raises(ci.CausalImputeError, match="past the limit"):
+        res.rho_sensitivity(range(10**12))
+    with pytest.raises(ci.CausalImputeError, match="10,000 scenarios"):
+        ci.prior_grid({"treat": normal(0, range(1, 10**12))})
 
 
 def test_crossed_with_rho(res):
@@ -215,7 +236,7 @@ def test_a_grid_is_a_curve_or_a_heat_map(res):
         ({"scenarios": ["flat"]}, "maps names"),
         ({"scenarios": {}}, "from 1 to"),
         ({"scenarios": {"bad": {"treat": normal(0, -1)}}}, "No scenario could be fitted"),
-        ({"estimands": "qte"}, "depends on rho"),
+        ({"estimands": "share_above"}, "depends on rho"),
         ({"estimands": lambda y0, y1: y1.max(axis=-1)}, "depends on rho"),
         ({"rho": [0, 2]}, "rho is a correlation"),
         ({"executor": 4}, "concurrent.futures"),
