@@ -22,6 +22,7 @@ from tests.partitioned.frames import (
     experiment,
     fit,
     from_pieces,
+    uncrossed_subgroups,
 )
 
 FORMULA = "y ~ treat * (x1 + age + site)"
@@ -197,6 +198,7 @@ def test_a_redundant_column_is_named(data):
     assert_same_model(*models)
 
 
+@uncrossed_subgroups
 def test_a_wide_partition_is_read_in_pieces(data, monkeypatch):
     monkeypatch.setattr(reduction, "_VALUES_AT_ONCE", 1000)
     found, expected = fit(FORMULA, cut(data, 500)), fit(FORMULA, data)
@@ -206,14 +208,19 @@ def test_a_wide_partition_is_read_in_pieces(data, monkeypatch):
     )
 
 
-def test_each_partition_is_read_twice_for_the_fit(data):
+def test_the_passes_are_those_that_the_manual_lists(data):
     reads = []
     frame = cut(data, 200, 400, 600).map_partitions(
         lambda part: reads.append(part.index[0]) or part, meta=data.iloc[:0]
     )
     res = fit(FORMULA, frame)
-    res.ate("conditional"), res.impute(0.5).att(), res.impute(0.5).to_frame()
     assert sorted(reads) == [0, 0, 0, 200, 200, 400, 400, 600, 600, 600]  # the ends once more
+    res.summary(), res.ate(), res.att(), res.impute(0.5).att(), res.impute(0.5).to_frame()
+    assert reads.count(200) == 3
+    res.ate(by="site"), res.arm_means(by="site")
+    assert reads.count(200) == 5
+    res.att(by="site"), res.atc(by="site")
+    assert reads.count(200) == 6
 
 
 def test_what_is_kept_does_not_grow_with_the_rows():
