@@ -1,9 +1,12 @@
 """Simulation-based calibration: a draw from the prior ranks uniformly among its posterior's."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 from scipy import special, stats
 
+import causalimpute as ci
 from tests.calibration.generative import RHO
 from tests.calibration.replication import CHAINS, fit, streams
 
@@ -34,8 +37,11 @@ def _replicate(generative, rho, rng):
     res, warned = fit(generative.model(data), rng, generative.sampler)
     res = res.thin(KEPT)
     draws = {name: res.idata.posterior[name].values.reshape(CHAINS * KEPT, -1) for name in truth}
-    imp = res.impute(rho)
-    table = imp.potential_outcomes.values.reshape(CHAINS * KEPT, 2, -1)
+    # The model is true here, and leaving out its false alarms would select on the data.
+    with warnings.catch_warnings(action="ignore", category=ci.MisfitWarning):
+        imp = res.impute(rho)
+        conditional, finite = res.ate("conditional").values, imp.ate().values
+        table = imp.potential_outcomes.values.reshape(CHAINS * KEPT, 2, -1)
     pairs = {
         f"{name}[{j}]": (value, draws[name][:, j])
         for name, values in truth.items()
@@ -43,8 +49,8 @@ def _replicate(generative, rho, rng):
     } | {
         # Every parameter's rank would be uniform under a sampler that ignored the data.
         "log likelihood": [generative.log_likelihood(p, data) for p in (truth, draws)],
-        "conditional ATE": (generative.conditional_ate(truth, data), res.ate("conditional").values),
-        "finite-sample ATE": ((data.y1 - data.y0).mean(), imp.ate().values),
+        "conditional ATE": (generative.conditional_ate(truth, data), conditional),
+        "finite-sample ATE": ((data.y1 - data.y0).mean(), finite),
         "missing y0": (data.y0.iloc[0], table[:, 0, 0]),
         "missing y1": (data.y1.iloc[-1], table[:, 1, -1]),
     }
