@@ -159,8 +159,6 @@ class Distribution:
         except NotImplementedError:
             return None
         except UndefinedMomentException:
-            if self.discrete:  # a categorical, whose codes serve as scores
-                return None
             raise _no_mean() from None
 
 
@@ -182,6 +180,8 @@ def _mean_graph(rv: Any) -> Any:
             counts = positive.owner.op.base_rv_op.make_node(*positive.owner.inputs[:-2]).outputs[1]
             return weights[..., 1] * mean(counts) / -pt.expm1(pm.logp(counts, 0))
         return weights[..., 1] * _mean_graph(positive)
+    elif isinstance(op, pm.Categorical):  # its codes serve as scores
+        return inputs[-1] @ pt.arange(inputs[-1].shape[-1])
     elif isinstance(op, TruncatedNormalRV):
         mu, sigma, lower, upper = op.dist_params(rv.owner)
         heights = [pt.exp(pm.logp(rv, pt.clip(end, -1e100, 1e100))) for end in (lower, upper)]

@@ -45,8 +45,8 @@ class NumpyFunction:
         # Random variables may be there for their shapes alone, until the rewrites remove them.
         generators = [v for v in ancestors(outputs) if isinstance(v, SharedVariable)]
         graph = FunctionGraph([*inputs, *generators], list(outputs))
-        # The sparse rewrite looks for a BLAS library to link to, and warns if there is none.
-        rewrite_graph(graph, include=_REWRITES, exclude=["local_usmm"])
+        # Rewrites for C look for a BLAS library to link to, and warn if there is none.
+        rewrite_graph(graph, include=_REWRITES, exclude=["cxx_only"])
         if any(map(is_random, graph.variables)):
             raise NotImplementedError("The graph is random.")
         for node in graph.toposort():

@@ -128,7 +128,7 @@ class UserModel(OutcomeModel):
             values = end_to_end(variable).reshape(self.size, -1)
             if self.design.size not in (variable.sizes[dim] for dim in dims):
                 places = itertools.product(*(map(str, variable[dim].values) for dim in dims))
-                labels = [f"{name}[{', '.join(place)}]" if dims else name for place in places]
+                labels = [f"{name}[{', '.join(place)}]" if dims else f"{name}" for place in places]
                 columns |= dict(zip(labels, values.T.astype(float)))
         return pd.DataFrame(columns, index=range(self.size))
 

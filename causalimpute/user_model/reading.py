@@ -72,7 +72,9 @@ def read_model(
     kind = pm.printing.str_for_dist(rv, include_params=False).split(" ~ ")[-1]
     size = prior_terms.shape[1]
     checked = np.unique(np.linspace(0, size - 1, _DRAWS_CHECKED).astype(int))
-    own = ParameterFunction(graph, design.rows.arm)(draws, checked, np.arange(design.size))
+    # Asked for backwards, so that the comparison with PyMC also checks how rows are selected.
+    own = ParameterFunction(graph, design.rows.arm)(draws, checked, np.arange(design.size)[::-1])
+    own = {name: array[:, ::-1] for name, array in own.items()}
     family = ObservedFamily(distribution, f"{kind}, from PyMC", design, own)
     found = UserModel(design, family, graph, idata.copy(deep=True), prior_terms, seed)
     some = {name: array[checked] for name, array in draws.items()}
