@@ -55,7 +55,7 @@ def unknown(kind: str, name: object, valid: Iterable[object]) -> CausalImputeErr
 
 def require_finite(what: str, values: Any, units: Any = None) -> None:
     """The one check that every result passes. `units` label the first axis, if it is theirs."""
-    if not (finite := np.isfinite(values)).all():
+    if not (finite := np.abs(values) < 1e150).all():  # past which no SD can be computed
         lost = ~finite.reshape(len(finite), -1).all(axis=1)
         where = (
             f"in {lost.mean():.1%} of draws" if units is None else f"at {listing(units[lost], 4)}"

@@ -22,6 +22,7 @@ _UNITS_PER_COLUMN = 5
 
 
 @serial_blas()
+@np.errstate(over="ignore", invalid="ignore")  # what overflows is refused as an estimate
 def expected_means(
     model: OutcomeModel,
     sets: Sets,
@@ -166,6 +167,7 @@ def arm_mean(
 
 
 @serial_blas()
+@np.errstate(over="ignore", invalid="ignore")
 def predictions(model: OutcomeModel) -> Array | None:
     """Each unit's expected outcome under each arm (units, arms), per unit of exposure.
 
@@ -186,4 +188,4 @@ def predictions(model: OutcomeModel) -> Array | None:
     draws = np.unique(np.linspace(0, model.size - 1, count).astype(int))
     low, high = np.nanmin(y), np.nanmax(y)
     means = [np.clip(arm_mean(model, units, k, draws), low, high).mean(axis=0) for k in arms]
-    return np.column_stack(means)
+    return np.nan_to_num(np.column_stack(means), nan=low)

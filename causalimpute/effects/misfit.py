@@ -142,6 +142,7 @@ class Review:
                 self._notes.append(message)
             self._warned.add(kind)
 
+    @np.errstate(over="ignore", invalid="ignore")
     def _compare(self, sets: Sets, means: Array) -> Disagreement | None:
         found = self.population.means(sets)
         if not found.share.any() or self.model.size < _LEAST_DRAWS:

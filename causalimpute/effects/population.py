@@ -21,11 +21,13 @@ from causalimpute.effects.expected import expected_means, predictions, shifted
 from causalimpute.effects.links import Link
 from causalimpute.effects.quantiles import Quantiles
 from causalimpute.effects.sets import Sets
+from causalimpute.exceptions import require_finite
 from causalimpute.outcome_model import OutcomeModel
 from causalimpute.parallel import serial_blas
 
 # Degrees of freedom below which none of the gap is added, and from which all of it is.
 _LEAST_INFORMATION, _FULL_INFORMATION = 1.5, 12.0
+_VAGUE = 10.0  # times the design-based variance
 _WORTHWHILE = 0.95  # of the variance; a smaller gain from the predictions may be chance
 _UNITS_FOR_THE_MODEL = 500  # in each set; where there are more, the model's centre counts little
 
@@ -83,6 +85,7 @@ class Population:
         return expected_means(model, sets, True, most=None if exact else _UNITS_FOR_THE_MODEL)
 
     @serial_blas()
+    @np.errstate(over="ignore", invalid="ignore")  # what overflows is refused as an estimate
     def _correct(self, sets: Sets) -> PopulationMeans:
         link, found = self.link, self.evidence
         estimates, covariate = self._estimate(sets)
@@ -90,6 +93,8 @@ class Population:
         if not estimates:
             return PopulationMeans(own, np.zeros(own.shape[1:]), own, estimates, covariate)
         modelled = own if found.reference is self.model else self._modelled(found.reference, sets)
+        if found.is_any:
+            require_finite("The model's mean", modelled)
         overall = link.apply(sets.overall(modelled))
         statements: list[Statement] = list(found.statements)
         values = link.apply(modelled)
@@ -145,14 +150,19 @@ class Population:
             # The user's model may know of clusters, which we cannot see. So it is never narrowed.
             wider = _effects(errors).var(axis=0) > _effects(modelled).var(axis=0)
             spread = share * _with_control(wider)
-        noise = np.sqrt(spread) * errors + np.sqrt(1 - spread) * (modelled - model_centre)
-        return model_centre + share * (centre - model_centre) + noise, share
+        # A model that counts for nothing may well have overflowed.
+        kept = np.where(spread < 1, np.sqrt(1 - spread) * (modelled - model_centre), 0)
+        centre += np.where(share < 1, (1 - share) * (model_centre - centre), 0)
+        return centre + np.sqrt(spread) * errors + kept, share
 
     def _share(self, modelled: Array, found: MeanEstimates, sets: Sets) -> Array:
         effects = _effects(modelled)
         missed = found.effect_variance + (found.effect - effects.mean(axis=0)) ** 2
-        # Each degree of freedom counts for more, the more the data exceed the model's own doubt.
-        surprise = np.maximum(missed / np.maximum(effects.var(axis=0), 1e-300), 1)
+        variance = np.maximum(effects.var(axis=0), 1e-300)
+        # Each degree of freedom counts for more if the data contradict the model, and also if the
+        # model is so vague that it has nothing to lend them.
+        vague = variance / np.maximum(_VAGUE * found.effect_variance, 1e-300)
+        surprise = np.nan_to_num(np.maximum(np.maximum(missed / variance, vague), 1), nan=np.inf)
         information = found.effect_information
         share = np.minimum(information * np.minimum(surprise, 1e6) / _FULL_INFORMATION, 1)
         in_range = self.link.allows(found.mean)
@@ -176,5 +186,5 @@ def _paired(draws: Array, own: Array, sets: Sets) -> Array:
     """
     ours, theirs = (_effects(sets.overall(means)).mean(axis=1) for means in (draws, own))
     # A chain that stayed put repeats a draw, and rounding must not decide between the repeats.
-    theirs = np.round((theirs - theirs.mean()) / (np.ptp(theirs) or 1), 9)
+    theirs = np.round((theirs - np.median(theirs)) / (np.ptp(ours) or 1), 9)
     return draws[np.argsort(ours)[np.argsort(np.argsort(theirs, kind="stable"))]]

@@ -11,7 +11,7 @@ import pandas as pd
 from causalimpute.arrays import Array
 from causalimpute.design import Design
 from causalimpute.design.source import Subgroups
-from causalimpute.design.triangle import merge
+from causalimpute.design.triangle import triangle
 from causalimpute.effects.design_based.assignment import is_constant_within, varying_effects
 
 
@@ -61,7 +61,8 @@ class Sets:
     def factors(self) -> Array:
         factors = self.design.factors if self.subgroups is None else self.subgroups.factors
         pieces = factors.reshape(self.shape[0], -1, self.shape[1], *factors.shape[-2:])
-        return np.stack([merge(pieces[g, :, a]) for g, a in np.ndindex(self.shape)])
+        stacked = pieces.swapaxes(1, 2).reshape(self.count, -1, factors.shape[-1])
+        return np.stack([triangle(rows) for rows in stacked])
 
     def strata(self) -> Array:
         """Units by (subgroup, outcome observed or missing, arm)."""

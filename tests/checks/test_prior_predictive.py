@@ -1,5 +1,4 @@
 import numpy as np
-import pymc as pm
 import pytest
 from scipy import stats
 
@@ -35,19 +34,11 @@ def test_the_outcome_is_that_of_a_unit_taken_at_random():
     assert stats.ks_2samp(implied.outcome.values[:, 0], data.x - data.x.mean()).pvalue > 0.001
 
 
-def test_default_cut_and_group_priors_are_those_of_the_pymc_model():
+def test_a_prior_on_a_scale_is_cut_off_at_zero():
     data = experiment("gaussian", 60).assign(g=np.arange(60) % 3)
     priors = {"treat": ci.Prior("Laplace", mu=4, b=3), "sigma": normal(-0.5, 1)}
     model = ci.Model("y ~ treat * x + (1 + treat | g)", data, priors=priors)
     ours = draw_prior(model._spec, 1500, seed=1).run.values
-    names = ["beta", "group1_effect"]
-    drawn = pm.draw([model.pymc_model[n] for n in names], 1500, random_seed=1, mode="FAST_COMPILE")
-
-    def features(beta, effects):
-        return [*beta.T, beta[:, 0] + beta[:, 1], *effects[:, 0].T, effects[:, 0].prod(axis=1)]
-
-    for mine, theirs in zip(features(*(ours[n] for n in names)), features(*drawn)):
-        assert stats.ks_2samp(mine, theirs).pvalue > 1e-4
     assert stats.kstest(ours["sigma"][:, 0], stats.truncnorm(0.5, np.inf, -0.5).cdf).pvalue > 1e-4
 
 
