@@ -31,6 +31,7 @@ class serial_blas:
 
     # The limit is global, so callers on several threads must undo theirs in stack order.
     def __enter__(self) -> None:
+        thread_count()  # a bad setting is refused at once, however small the work
         with _lock:
             _limits.append(_controller().limit(limits=1, user_api="blas"))
 
@@ -85,7 +86,7 @@ def map_threads[T, R](work: Callable[[T], R], items: Sequence[T], label: str | N
     """`work` on every item, in order. Few are queued at a time, so Ctrl-C stops it at once."""
     threads = thread_count()
     with serial_blas():
-        if len(items) == 1 or _confined.get():
+        if len(items) <= 1 or _confined.get():
             return [work(item) for item in items]
         done: list[R] = []
         running: deque[Future[R]] = deque()

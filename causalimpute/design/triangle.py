@@ -13,7 +13,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from causalimpute.arrays import Array, blocks
-from causalimpute.parallel import map_threads
+from causalimpute.parallel import map_threads, serial_blas
 
 _CACHED_VALUES = 2**15
 _VALUES_PER_TASK = 2**21
@@ -56,14 +56,18 @@ def reduce_rows(basis: Array, y: Array, members: Array) -> Array:
             block = scratch[: rows[piece].size].reshape(-1, width, order="F")
             block[:] = rows[piece]
             factors.append(triangle(block, overwrite=True))
-        return merge(factors)
+        return merge(factors) if len(factors) > 1 else factors[0]
 
     tasks = blocks(len(members), max(_VALUES_PER_TASK // width, 8 * width))
-    factor = merge([np.empty((0, width)), *map_threads(reduce_task, tasks, None)])
+    if len(tasks) > 1:
+        factor = merge(map_threads(reduce_task, tasks, None))
+    else:  # as for each of thousands of subgroups, where threads would cost more than the work
+        factor = reduce_task(tasks[0]) if tasks else np.zeros((width, width))
     factor[0, -1] += factor[0, 0] * origin
     return factor
 
 
+@serial_blas()
 def reduce_strata(basis: Array, y: Array, stratum: Array, strata: int) -> Array:
     """One factor for each value of `stratum` below `strata`."""
     return np.stack([reduce_rows(basis, y, rows) for rows in members_of(stratum, strata)])
