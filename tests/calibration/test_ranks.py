@@ -25,7 +25,7 @@ def test_ranks_are_uniform(name, replications):
 
 
 def test_a_wrong_rho_shows_in_the_imputations_alone():
-    ranks, _ = simulate_ranks("wrong rho", Generative(), 30, rho=1)
+    ranks, _ = simulate_ranks("wrong rho", Generative(), 100, rho=1)
     adjusted = uniformity(ranks)
     failed = set(adjusted.index[adjusted < FALSE_ALARM])
     assert (
