@@ -59,7 +59,8 @@ class Spec:
     def has_scale(self) -> bool:
         """Whether `variance` means anything: some parameter goes by arm, or could."""
         by_arm = any(term.covariance.by_arm for r in self.regressions for term in r.group_terms)
-        return by_arm or any("sigma" in r.family_parameters for r in self.regressions)
+        own = (p for r in self.regressions for p in r.part.likelihood.parameters(1))
+        return by_arm or any(parameter.per_arm for parameter in own)
 
     def prior_table(self) -> pd.Series:
         """Each parameter's prior as text, by its label. The joint default shows its marginals."""

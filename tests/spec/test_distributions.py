@@ -106,6 +106,10 @@ def test_correlations_have_pymcs_lkj_prior():
     theirs = np.zeros((1000, 4, 4))
     theirs[:, *np.tril_indices(4)] = pm.draw(lkj, random_seed=1, mode="FAST_COMPILE")
     theirs /= np.linalg.norm(theirs, axis=2, keepdims=True)
-    theirs = (theirs @ theirs.mT)[:, *np.tril_indices(4, -1)]
-    for mine, pymcs in zip([*ours.T, ours.prod(axis=1)], [*theirs.T, theirs.prod(axis=1)]):
+    theirs, lower = theirs @ theirs.mT, np.tril_indices(4, -1)
+    for mine, pymcs in zip(ours.T, theirs[:, *lower].T):
         assert stats.ks_2samp(mine, pymcs).pvalue > 1e-4
+    matrices = np.tile(np.eye(4), (1000, 1, 1))
+    matrices[:, *lower] = matrices[:, *lower[::-1]] = ours
+    # The determinant is the sufficient statistic for the shape.
+    assert stats.ks_2samp(np.linalg.det(matrices), np.linalg.det(theirs)).pvalue > 1e-4

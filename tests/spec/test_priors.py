@@ -137,6 +137,19 @@ def test_on_a_link_the_default_does_not_widen_with_the_columns(family, slopes, c
     assert np.sum(spread**2, axis=0).mean() == pytest.approx(2.5**2 + slopes**2)
 
 
+@pytest.mark.filterwarnings("ignore::causalimpute.CausalImputeWarning")
+def test_idle_covariates_do_not_inflate_the_effect_on_a_rare_event():
+    """Risks of 2% and 4%. A prior that widened with the columns would add 0.012."""
+    rng, t, gaps = np.random.default_rng(0), (np.arange(600) < 100) * 1, []
+    for _ in range(12):
+        data = pd.DataFrame(rng.standard_normal((600, 8))).add_prefix("x")
+        formula = f"y ~ t * ({' + '.join(data)})"
+        data = data.assign(t=t, y=rng.random(600) < 0.02 + 0.02 * t)
+        res = ci.Model(formula, data, treatment="t").fit(250, random_seed=1)
+        gaps.append(res.ate("conditional").mean - data.groupby("t").y.mean().diff()[1])
+    assert abs(np.mean(gaps)) < 0.008  # the slopes' noise leaves 0.004, and the error is 0.001
+
+
 def test_the_default_hurdle_expects_earnings_of_a_plausible_size(nsw):
     formula = "re78 ~ treat * (age + educ + black + hisp + married + nodegr + re74 + re75)"
     implied = ci.Model(formula, nsw, family="hurdle_lognormal").prior_predictive(random_seed=1)
