@@ -48,7 +48,7 @@ class Bernoulli(Likelihood):
         return total
 
     def to_score(self, y: Array, p: Parameters, uniform: Array | None) -> Array:
-        assert uniform is not None
+        uniform = np.ones(p["eta"].shape) if uniform is None else uniform
         # Measured from the nearer end of the unit interval, where floats are dense.
         side = 1 - 2 * y
         within = (y + side * uniform) * tabulated.expit(-side * p["eta"])

@@ -55,7 +55,7 @@ class Count(Likelihood):
     def to_score(self, y: Array, p: Parameters, uniform: Array | None) -> Array:
         from causalimpute.families.kernels import count_cdf
 
-        assert uniform is not None
+        uniform = np.ones(p["eta"].shape) if uniform is None else uniform
         z = tabulated.ndtri(
             count_cdf(*_flat(y, uniform, *self._recursion(p))).reshape(uniform.shape)
         )

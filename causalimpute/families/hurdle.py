@@ -55,7 +55,7 @@ class Hurdle(Family):
         return Bernoulli().mean(_gate(p)) * self.positive.mean(p)
 
     def to_score(self, y: Array, p: Parameters, uniform: Array | None) -> Array:
-        assert uniform is not None
+        uniform = np.ones(p["eta"].shape) if uniform is None else uniform
         z, gate = np.empty(uniform.shape), _gate(p)["eta"]
         zero, other = np.flatnonzero(y == 0), np.flatnonzero(y != 0)
         z[:, zero] = Bernoulli().to_score(
