@@ -99,7 +99,7 @@ class Family(ABC):
 
     @abstractmethod
     def to_score(self, y: Array, p: Parameters, uniform: Array | None) -> Array:
-        """`Phi^-1(F(y))`. Where F jumps at `y`, `uniform` says how far up to go; None is the top."""
+        """`Phi^-1(F(y))`. Where F jumps at `y`, `uniform` says how far up; None is the top."""
 
     @abstractmethod
     def from_score(self, z: Array, p: Parameters) -> Array:
