@@ -137,8 +137,11 @@ class Check(Reported):
         The columns are ``estimate``, ``se``, ``lower`` and ``upper``; but for the last method, the
         first two are the posterior mean and SD.
         """
-        names = {"mean": "estimate", "sd": "se"}
-        tables = {name: e.to_frame(prob).rename(columns=names) for name, e in self._effects.items()}
+        names = {"mean": "estimate", "sd": "se", "lower": "lower", "upper": "upper"}
+        tables = {
+            method: effect.to_frame(prob)[list(names)].rename(columns=names)
+            for method, effect in self._effects.items()
+        }
         found = self._design_based
         if (found.sampled >= 2).all():  # one unit or cluster shows nothing of its arm's variance
             estimate, se = found.effect[0], np.sqrt(found.effect_variance[0])

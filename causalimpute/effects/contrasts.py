@@ -96,6 +96,7 @@ class Contrasts:
 
     def prob_best(self, higher_is_better: bool) -> pd.Series:
         means = self.means(Sets.of(self.design, None, by_arm=False))[:, 0]
+        require_finite(f"{self.kind} mean", means)
         best = means == (means.max(axis=1) if higher_is_better else means.min(axis=1))[:, None]
         share = (best / best.sum(axis=1, keepdims=True)).mean(axis=0)
         return pd.Series(share, arm_index(self.design).rename("arm"), name="P(best)")

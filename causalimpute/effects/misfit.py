@@ -10,8 +10,8 @@ from scipy import special
 
 from causalimpute.arrays import Array, Stream, generator
 from causalimpute.effects.design_based.estimator import Estimator
-from causalimpute.effects.population import Population
-from causalimpute.effects.remedies import other_families, remedy
+from causalimpute.effects.population import Population, arm_effects, by_set
+from causalimpute.effects.remedies import is_crossed, other_families, remedy
 from causalimpute.effects.sets import Sets
 from causalimpute.exceptions import CausalImputeError, MisfitWarning, listing, warn
 from causalimpute.parallel import serial_blas
@@ -21,6 +21,7 @@ _SCREEN = 15
 _NEGLIGIBLE_BIAS = 0.75  # in standard errors
 _NEGLIGIBLE_WIDTH = 1.25  # as a ratio of standard errors
 _LEAST_DOF_TO_BE_WIDE = 30  # with fewer, a wide interval is the model's fair caution
+_CONFLICT = 3.0  # SDs
 _BEYOND_DOUBT = 6.0  # SDs
 _LEAST_DRAWS = 100
 _REPLICATED_UNITS, _REPLICATIONS = 1_000_000, (6, 30)
@@ -72,7 +73,10 @@ class Review:
         if sets.labels is not None:
             flagged = (found.off_centre | found.too_narrow | found.too_wide).any(axis=1)
             where = f" in {listing(sets.labels[flagged.reshape(sets.shape).any(axis=1)], 4)}"
-        advice = remedy(self.model, sets, bool(found.off_centre.any()))
+        if found.off_centre.any() and self._priors_conflict(sets, means):
+            advice = "Your priors are far from the data: see power_sensitivity()."
+        else:
+            advice = remedy(self.model, sets, bool(found.off_centre.any()))
         return f"The data contradict the model's average effect{where}: it is {found}. {advice}"
 
     def quantiles(
@@ -118,7 +122,7 @@ class Review:
         for (i, arm), g in itertools.product(enumerate(others), range(sets.count)):
             one, zero = found[g * arms + arm], found[g * arms + base]
             counts = np.array([one.size, zero.size]) if size is None else size[g, [arm, base]]
-            if counts.min() < 10:
+            if min(*counts, one.size, zero.size) < 10:
                 continue
             # Makarov's bounds, and Kolmogorov and Smirnov's allowance for their error.
             at = np.r_[one.y, zero.y + threshold]
@@ -132,6 +136,15 @@ class Review:
                     f"{other_families(self.model)}".rstrip()
                 )
                 return
+
+    def _priors_conflict(self, sets: Sets, means: Array) -> bool:
+        """Whether the model is much nearer to the design-based estimate without the priors."""
+        found = self.population.means(sets)
+        target = found.design_based_effects
+        without, under = (
+            np.abs(arm_effects(m).mean(axis=0) - target) for m in (found.modelled, means)
+        )
+        return bool(without.max() < under.max() / 2)
 
     def _warn(self, message: str) -> None:
         # A sweep asks the same of many tables, and only the figures would differ.
@@ -147,10 +160,15 @@ class Review:
         found = self.population.means(sets)
         if not found.share.any() or self.model.size < _LEAST_DRAWS:
             return None
-        variance = _by_set([own.effect_variance for own in found.estimates])
-        dof = np.maximum(_by_set([own.effect_dof for own in found.estimates]), 1)
-        modelled, usable = _effects(found.modelled).var(axis=0), found.share[:, 1:] > 0
-        gap = np.abs(_effects(found.draws).mean(axis=0) - _effects(means).mean(axis=0))
+        variance = by_set([own.effect_variance for own in found.estimates])
+        dof = np.maximum(by_set([own.effect_dof for own in found.estimates]), 1)
+        modelled, usable = arm_effects(found.modelled).var(axis=0), found.share[:, 1:] > 0
+        gap = np.abs(arm_effects(found.draws).mean(axis=0) - arm_effects(means).mean(axis=0))
+        if self.population.evidence.is_any:
+            # A prior pulls two estimates unequally. Short of a conflict, that is no misfit.
+            without = np.abs(arm_effects(found.modelled).mean(axis=0) - found.design_based_effects)
+            conflict = gap**2 > _CONFLICT**2 * np.maximum(variance, modelled)
+            gap = np.where(conflict, gap, np.minimum(gap, without))
         chance = _FALSE_ALARM / variance.size
 
         def off_centre(variance: Array) -> Array:
@@ -166,6 +184,8 @@ class Review:
         highest = np.maximum(special.chdtri(dof, level) / dof, _NEGLIGIBLE_WIDTH**2)
         lowest = np.minimum(special.chdtri(dof, 1 - level) / dof, _NEGLIGIBLE_WIDTH**-2)
         usable_width = usable & (self.population.evidence.log_priors is None)
+        if not replicable and sets.subgroups is not None and not is_crossed(sets):
+            usable_width &= False  # such a model is more certain of a subgroup even if it is right
         narrow = usable_width & (ratio > highest)
         wide = usable_width & (ratio < lowest) & (dof >= _LEAST_DOF_TO_BE_WIDE)
         if not (first := Disagreement(off_centre(variance), narrow, wide)) or not replicable:
@@ -195,16 +215,8 @@ class Review:
             y[:, own] = model.family.from_score(rng.standard_normal((count, len(own))), p)
         predictions = self.population.means(sets).predictions
         estimators = [Estimator(sets.design, sets.subgroups, t, predictions) for t in sets.targets]
-        return np.array([_by_set([e.of(row).effect_variance for e in estimators]) for row in y])
+        return np.array([by_set([e.of(row).effect_variance for e in estimators]) for row in y])
 
 
 def _critical(comparisons: int) -> float:
     return float(-special.ndtri(_FALSE_ALARM / comparisons))
-
-
-def _effects(means: Array) -> Array:
-    return means[..., 1:] - means[..., :1]
-
-
-def _by_set(by_target: list[Array]) -> Array:
-    return np.stack(by_target, axis=1).reshape(-1, by_target[0].shape[-1])

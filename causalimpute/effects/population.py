@@ -40,6 +40,10 @@ class PopulationMeans:
     estimates: list[MeanEstimates]  # for all units, or for each arm's
     predictions: Array | None  # the model's, if those estimates adjust for them
 
+    @property
+    def design_based_effects(self) -> Array:
+        return by_set([own.effect for own in self.estimates])
+
 
 class Population:
     """One fit's population means, for any sets of units."""
@@ -58,13 +62,20 @@ class Population:
         return predictions(self.evidence.reference)
 
     def quantiles(self, sets: Sets) -> Quantiles:
-        if sets.subgroups is not None:
-            return Quantiles(sets, self.model.size, self.model.seed)
-        return self._quantiles
+        return self._overall_quantiles if sets.subgroups is None else self._quantiles(sets)
 
     @cached_property
-    def _quantiles(self) -> Quantiles:
-        return Quantiles(Sets(self.design, False), self.model.size, self.model.seed)
+    def _overall_quantiles(self) -> Quantiles:
+        return self._quantiles(Sets(self.design, False))
+
+    def _quantiles(self, sets: Sets) -> Quantiles:
+        inflation: Array | float = 1.0
+        if not self.design.formula:  # the user's model may know of clusters, as its means show
+            found = self.means(sets)
+            design = np.maximum(found.estimates[0].effect_variance, 1e-300)
+            ratio = np.maximum(arm_effects(found.modelled).var(axis=0) / design, 1)
+            inflation = np.sqrt(ratio.max(axis=1, keepdims=True))
+        return Quantiles(sets, self.model.size, self.model.seed, inflation)
 
     def means(self, sets: Sets) -> PopulationMeans:
         """Those of the latest subgroups are kept too, since one call asks for them repeatedly."""
@@ -148,7 +159,7 @@ class Population:
         model_centre, spread = modelled.mean(axis=0), share
         if self.evidence.log_priors is not None:
             # The user's model may know of clusters, which we cannot see. So it is never narrowed.
-            wider = _effects(errors).var(axis=0) > _effects(modelled).var(axis=0)
+            wider = arm_effects(errors).var(axis=0) > arm_effects(modelled).var(axis=0)
             spread = share * _with_control(wider)
         # A model that counts for nothing may well have overflowed.
         kept = np.where(spread < 1, np.sqrt(1 - spread) * (modelled - model_centre), 0)
@@ -156,9 +167,8 @@ class Population:
         return centre + np.sqrt(spread) * errors + kept, share
 
     def _share(self, modelled: Array, found: MeanEstimates, sets: Sets) -> Array:
-        effects = _effects(modelled)
-        missed = found.effect_variance + (found.effect - effects.mean(axis=0)) ** 2
-        variance = np.maximum(effects.var(axis=0), 1e-300)
+        missed = found.effect_variance + (found.effect - arm_effects(modelled).mean(axis=0)) ** 2
+        variance = np.maximum(arm_effects(modelled).var(axis=0), 1e-300)
         # Each degree of freedom counts for more if the data contradict the model, and also if the
         # model is so vague that it has nothing to lend them.
         vague = variance / np.maximum(_VAGUE * found.effect_variance, 1e-300)
@@ -170,8 +180,14 @@ class Population:
         return _with_control(share * usable * (not sets.partially_pooled))
 
 
-def _effects(means: Array) -> Array:
+def arm_effects(means: Array) -> Array:
+    """Each arm against control, from means whose last axis is the arms."""
     return means[..., 1:] - means[..., :1]
+
+
+def by_set(by_target: list[Array]) -> Array:
+    """(sets, ...) from an array (subgroups, ...) for each target."""
+    return np.stack(by_target, axis=1).reshape(-1, by_target[0].shape[-1])
 
 
 def _with_control(by_effect: Array) -> Array:
@@ -184,7 +200,7 @@ def _paired(draws: Array, own: Array, sets: Sets) -> Array:
     A high draw then goes with parameters that give a high effect, in every estimand. That is what
     lets estimands be combined, and be reweighted by the parameters' densities.
     """
-    ours, theirs = (_effects(sets.overall(means)).mean(axis=1) for means in (draws, own))
+    ours, theirs = (arm_effects(sets.overall(means)).mean(axis=1) for means in (draws, own))
     # A chain that stayed put repeats a draw, and rounding must not decide between the repeats.
     theirs = np.round((theirs - np.median(theirs)) / (np.ptp(ours) or 1), 9)
     return draws[np.argsort(ours)[np.argsort(np.argsort(theirs, kind="stable"))]]

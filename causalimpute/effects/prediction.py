@@ -21,6 +21,7 @@ from causalimpute.posterior import Posterior
 _CURVE_UNITS = 500
 
 
+@np.errstate(over="ignore", invalid="ignore")  # what overflows is refused in the frame
 def predict(posterior: OutcomeModel, data: Any, prob: float) -> pd.DataFrame:
     design = posterior.design
     if data is None:

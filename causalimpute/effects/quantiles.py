@@ -81,8 +81,9 @@ class Distribution:
 
 
 class Quantiles:
-    def __init__(self, sets: Sets, draws: int, seed: int) -> None:
-        self.sets, self.draws, self.seed = sets, draws, seed
+    def __init__(self, sets: Sets, draws: int, seed: int, inflation: Array | float = 1.0) -> None:
+        """`inflation` multiplies the errors, for clusters that the design does not show."""
+        self.sets, self.draws, self.seed, self._inflation = sets, draws, seed, inflation
         rows, self.arms = sets.design.rows, len(sets.design.arms)
         self._estimator = Estimator(sets.design, sets.subgroups, rate=False)
         self._cell = sets.codes() * self.arms + rows.arm
@@ -136,7 +137,9 @@ class Quantiles:
             _brownian_bridge(level, (2, self.draws, *shape), self.seed),
             generator(self.seed, Stream.BOOTSTRAP, 4),
         )
-        levels = Link(True, True).add(np.array(level), errors + level - found.mean)
+        levels = Link(True, True).add(
+            np.array(level), errors * self._inflation + level - found.mean
+        )
         columns = zip(self.distributions, levels.reshape(self.draws, -1).T)
         draws = [own.quantile(at) if own.size else 0 * at for own, at in columns]
         trusted = self.supported(level) & (found.sampled >= 2).all(axis=1)

@@ -25,7 +25,7 @@ def remedy(model: OutcomeModel, sets: Sets, off_centre: bool) -> str:
         return "Check the PyMC model's likelihood, and whether it lets the effect vary."
     treatment, assignment = quoted(design.treatment), Assignment.of(design)
     by = None if sets.labels is None or sets.labels.name is None else quoted(str(sets.labels.name))
-    if sets.labels is not None and off_centre and not _is_crossed(design, sets):
+    if sets.labels is not None and off_centre and not is_crossed(sets):
         return f"Let the effect differ between the subgroups, with {treatment} * C({by or '...'})."
     if assignment.sites is not None and assignment.sites.name not in varying_effects(design):
         sites = assignment.sites
@@ -60,10 +60,11 @@ def other_families(model: OutcomeModel) -> str:
     return f"Try family={' or '.join(others[:3])}, or more terms in the formula."
 
 
-def _is_crossed(design: Design, sets: Sets) -> bool:
+def is_crossed(sets: Sets) -> bool:
     """Whether the formula lets the effect vary with a column that tells the subgroups apart."""
     if sets.partially_pooled:
         return True
+    design = sets.design
     factors = Sets(design, False, sets.subgroups).factors()
     crossed = np.ptp(design.maps[:, 1:], axis=0).any(axis=1)
     within = np.sum(factors[:, 1:-1, 1:-1] ** 2, axis=(0, 1))

@@ -44,6 +44,14 @@ def test_a_contradicted_average_warns_and_is_noted(make, formula, options, fault
         assert "contradict" not in notes(ci.Model(mended, data).fit(250, random_seed=1))
 
 
+def test_a_prior_in_conflict_is_named_as_the_cause():
+    data = ci.simulate(200, effect=20, random_seed=0)
+    res = ci.Model("y ~ treat", data, priors={"treat": ci.Prior("Normal", sigma=0.1)}).fit(
+        random_seed=1
+    )
+    assert "Your priors are far from the data" in notes(res)
+
+
 def test_subgroups_are_compared_by_variable_and_never_by_name():
     rng = np.random.default_rng(0)
     data = pd.DataFrame({"t": np.arange(2000) % 2, "wage": rng.normal(size=2000)})

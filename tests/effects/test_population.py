@@ -82,7 +82,9 @@ def test_a_prior_on_a_logit_or_on_one_part_still_counts(fitted):
         priors = {"treat": ci.Prior("Normal", mu=0, sigma=0.01)}
         model = ci.Model("y ~ treat * x", fitted(family).data, family=family, priors=priors)
         res, free = model.fit(random_seed=1), fitted(family).res.ate()
-        assert abs(res.ate().mean - res.ate("conditional").mean) < 0.4 * free.sd
+        # The design knows less than the model, so this prior, which is far off, pulls it further.
+        lower, upper = res.ate().interval(0.8)
+        assert lower < res.ate("conditional").mean < upper
         assert res.ate().mean < free.mean - 1.5 * free.sd
 
 
