@@ -199,8 +199,8 @@ class Check(Reported):
         tables[title[0].upper() + title[1:]] = self._effect_table(0.95).rename(columns=ends)
         if missed := [s for s in _STATISTICS if s in set(frame["statistic"][frame["misfit"]])]:
             notes.append(
-                f"The model does not reproduce: {', '.join(missed)}. Quantile and unit effects "
-                "rest on the outcome's shape; for the average effect, compare the estimates above."
+                f"The model does not reproduce: {', '.join(missed)}. Finite-sample quantile and "
+                "unit effects rest on the outcome's shape. Population effects do not."
             )
         else:
             notes.append("No statistic is far from what the model predicts.")

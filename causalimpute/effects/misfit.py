@@ -24,7 +24,7 @@ _LEAST_DOF_TO_BE_WIDE = 30  # with fewer, a wide interval is the model's fair ca
 _CONFLICT = 3.0  # SDs
 _BEYOND_DOUBT = 6.0  # SDs
 _LEAST_DRAWS = 100
-_REPLICATED_UNITS, _REPLICATIONS = 1_000_000, (6, 30)
+_MOST_WORK, _FEWEST_REPLICATIONS, _MOST_REPLICATIONS = 2e9, 6, 30
 
 
 @dataclass(frozen=True)
@@ -178,21 +178,23 @@ class Review:
             return usable & (gap**2 > by_chance + negligible)
 
         # Where replications will judge, this is only a screen.
-        replicable = sets.design.in_memory is not None
+        replications = _affordable_replications(sets)
+        replicable = replications > 0
         level = chance * (_SCREEN if replicable else 1)
         ratio = variance / np.maximum(modelled, 1e-300)
         highest = np.maximum(special.chdtri(dof, level) / dof, _NEGLIGIBLE_WIDTH**2)
         lowest = np.minimum(special.chdtri(dof, 1 - level) / dof, _NEGLIGIBLE_WIDTH**-2)
         usable_width = usable & (self.population.evidence.log_priors is None)
-        if not replicable and sets.subgroups is not None and not is_crossed(sets):
-            usable_width &= False  # such a model is more certain of a subgroup even if it is right
+        if not replicable:  # then only a model that should be as uncertain as the design is judged
+            normal = self.model.linear is not None and self.model.linear.sigma is not None
+            usable_width &= normal and (sets.subgroups is None or is_crossed(sets))
         narrow = usable_width & (ratio > highest)
         wide = usable_width & (ratio < lowest) & (dof >= _LEAST_DOF_TO_BE_WIDE)
         if not (first := Disagreement(off_centre(variance), narrow, wide)) or not replicable:
             return first
 
         # A right model can be far more precise than the design. So ask what it expects of that.
-        logs = np.log(np.maximum(self._replicated_variances(sets), 1e-300))
+        logs = np.log(np.maximum(self._replicated_variances(sets, replications), 1e-300))
         reach = -special.stdtrit(len(logs) - 1, chance) * logs.std(axis=0, ddof=1)
         reach = np.maximum(reach, np.log(_NEGLIGIBLE_WIDTH**2))
         excess = np.log(np.maximum(variance, 1e-300)) - logs.mean(axis=0)
@@ -200,10 +202,9 @@ class Review:
         return Disagreement(off, narrow & (excess > reach), wide & (excess < -reach))
 
     @serial_blas()
-    def _replicated_variances(self, sets: Sets) -> Array:
+    def _replicated_variances(self, sets: Sets, count: int) -> Array:
         """The design-based variances of replicated outcomes: (replications, sets, effects)."""
         model, rows = self.population.evidence.reference, sets.design.rows
-        count = int(np.clip(_REPLICATED_UNITS // len(rows.y), *_REPLICATIONS))
         draws = np.linspace(0, model.size - 1, count).astype(int)
         rng, y = (
             generator(model.seed, Stream.CHECKS, 0, 0, 0),
@@ -216,6 +217,15 @@ class Review:
         predictions = self.population.means(sets).predictions
         estimators = [Estimator(sets.design, sets.subgroups, t, predictions) for t in sets.targets]
         return np.array([by_set([e.of(row).effect_variance for e in estimators]) for row in y])
+
+
+def _affordable_replications(sets: Sets) -> int:
+    """How often the estimator can be run again in a few seconds; 0 if too seldom to be of use."""
+    design, width = sets.design, len(sets.design.origin) + 10
+    cells = sets.shape[0] * len(design.arms)
+    work = sets.shape[1] * (design.size + cells * width) * width**2
+    count = int(min(_MOST_WORK // work, _MOST_REPLICATIONS))
+    return count if design.in_memory is not None and count >= _FEWEST_REPLICATIONS else 0
 
 
 def _critical(comparisons: int) -> float:

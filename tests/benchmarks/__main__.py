@@ -7,6 +7,7 @@ from tests.benchmarks import calls, model_free, partitioned, peers, sensitivity
 SECTIONS = {
     "nsw": peers.nsw,
     "large": peers.large_gaussian,
+    "glm": peers.large_glm,
     "first-fits": peers.first_fits,
     "ab-test": peers.binary_ab_test,
     "sensitivity": lambda: [

@@ -65,6 +65,7 @@ def ours(job, text, data, family):
         options["priors"] = {"Intercept": heavy, "treat": heavy, "slopes": heavy}
     res = ci.Model(text, data, family=family, **options).fit(progressbar=False)
     if job in ("nsw", "nsw_process"):
+        res.ate().to_frame()
         imp = res.impute(0.5)
         imp.ate().to_frame(), imp.qte([0.25, 0.5, 0.75]).to_frame()
     return lambda: res.idata.posterior["beta"].values[:, :, 1]
@@ -126,11 +127,19 @@ def measured(job, side):
     import causalimpute as ci
 
     kind, rows, covariates = job.split(":")
-    text, data = formula(int(covariates)), simulated(int(rows), int(covariates))
+    text, data = (
+        formula(int(covariates)),
+        simulated(int(rows), int(covariates), kind if kind in FAMILIES else "gaussian"),
+    )
     if kind == "qte":
         imp = ci.Model(text, data).fit().impute(0.5)
 
     def work():
+        if side == "statsmodels" and kind in FAMILIES:
+            model = smf.logit if kind == "logistic" else smf.poisson
+            return model(text, data).fit(disp=0).get_margeff().margeff
+        if kind in FAMILIES:
+            return ci.Model(text, data, family=FAMILIES[kind]).fit(progressbar=False).ate().mean
         if side == "statsmodels":
             return smf.ols(text, data).fit(cov_type="HC2").bse
         if side == "numpy":
@@ -143,7 +152,7 @@ def measured(job, side):
 
     before = megabytes("VmRSS")
     seconds = []
-    for _ in range(3):
+    for _ in range(1 if kind in FAMILIES and len(data) > 100_000 else 3):
         start = time.perf_counter()
         work()
         seconds.append(time.perf_counter() - start)

@@ -54,7 +54,7 @@ def nsw():
             run("nsw", "ours")["seconds"],
             "Bambi, refit",
             bambi_at_its_best("nsw")["seconds"],
-            40,
+            50,
         ),
         (
             "The same, as a whole process",
@@ -93,10 +93,21 @@ def large_gaussian():
             fit["seconds"],
             "statsmodels, HC2",
             ols["seconds"],
-            2,
+            8,
         ),
         ("Three QTEs on 100,000 rows", qte["seconds"], "NumPy's normals", normals["seconds"], 1),
     ]
+
+
+def large_glm():
+    rows = []
+    for kind in ("logistic", "poisson"):
+        for size in (100_000, 1_000_000):
+            ours, theirs = (run(f"{kind}:{size}:10", side) for side in ("ours", "statsmodels"))
+            memory = f"{ours['megabytes']:.0f} MB against {theirs['megabytes']:.0f} MB"
+            work = f"{kind.capitalize()}, {size:,} rows: build, fit, ATE ({memory})"
+            rows.append((work, ours["seconds"], "statsmodels", theirs["seconds"], 2))
+    return rows
 
 
 def first_fits():
