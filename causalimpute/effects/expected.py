@@ -180,7 +180,8 @@ def predictions(model: OutcomeModel) -> Array | None:
     y = rows.y if rows.units.offset is None else rows.y / np.exp(rows.units.offset)
     observed = [y[(rows.arm == k) & ~np.isnan(y)] for k in arms]
     telling = min(min(np.count_nonzero(own), np.count_nonzero(own - 1)) for own in observed)
-    if telling < _UNITS_PER_COLUMN * (rows.units.basis.shape[1] + 1):
+    needed = 1 if np.isnan(y).any() else _UNITS_PER_COLUMN  # attrition calls for them
+    if telling < needed * (rows.units.basis.shape[1] + 1):
         return None
     offset = None if rows.units.offset is None else np.zeros(len(y))
     units = replace(rows.units, offset=offset, groups=(None,) * len(rows.units.groups))

@@ -105,7 +105,8 @@ class Review:
                     f"{theirs.mean(axis=0)[at]:z.4g}. Use res.qte(), which needs no model."
                     f" {other_families(self.model)}".rstrip()
                 )
-        if worst > _BEYOND_DOUBT and self.model.family_is_default and self._notes is None:
+        certain = worst > _BEYOND_DOUBT and not quantiles.is_reweighted
+        if certain and self.model.family_is_default and self._notes is None:
             raise CausalImputeError(
                 f"{message} To impute under this model all the same, pass "
                 f'family="{self.model.family.name}".'
@@ -223,7 +224,7 @@ def _affordable_replications(sets: Sets) -> int:
     """How often the estimator can be run again in a few seconds; 0 if too seldom to be of use."""
     design, width = sets.design, len(sets.design.origin) + 10
     cells = sets.shape[0] * len(design.arms)
-    work = sets.shape[1] * (design.size + cells * width) * width**2
+    work = sets.shape[1] * (design.size + cells * width + 30 * len(design.arms) * width) * width**2
     count = int(min(_MOST_WORK // work, _MOST_REPLICATIONS))
     return count if design.in_memory is not None and count >= _FEWEST_REPLICATIONS else 0
 

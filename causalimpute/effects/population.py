@@ -28,6 +28,7 @@ from causalimpute.parallel import serial_blas
 # Degrees of freedom below which none of the gap is added, and from which all of it is.
 _LEAST_INFORMATION, _FULL_INFORMATION = 1.5, 12.0
 _VAGUE = 10.0  # times the design-based variance
+_UNLIKE = 0.001  # the p-value of imbalance that chance does not explain
 _WORTHWHILE = 0.95  # of the variance; a smaller gain from the predictions may be chance
 _UNITS_FOR_THE_MODEL = 500  # in each set; where there are more, the model's centre counts little
 
@@ -140,7 +141,9 @@ class Population:
         if self._predictions is not None:
             aided = estimate_means(self.design, sets.subgroups, sets.targets, self._predictions)
             before, after = (sum(e.effect_variance.sum() for e in both) for both in (plain, aided))
-            if after < _WORTHWHILE * before:
+            # Between unlike arms they also remove the bias of a straight line.
+            unlike = self.design.counts[1].any() or plain[0].imbalance < _UNLIKE
+            if unlike or after < _WORTHWHILE * before:
                 return aided, self._predictions
         return plain, None
 

@@ -15,6 +15,7 @@ from scipy import special
 
 from causalimpute.arrays import Array, Stream, generator
 from causalimpute.design.triangle import members_of
+from causalimpute.effects.design_based import response
 from causalimpute.effects.design_based.estimator import Estimator
 from causalimpute.effects.links import Link
 from causalimpute.effects.sets import Sets
@@ -23,6 +24,7 @@ from causalimpute.parallel import serial_blas
 
 MAX_LEVELS = 1_000
 PLOTTED_LEVELS = np.arange(1, 20) / 20
+_FEW_NEGATIVE = 0.02
 _FARTHEST_SCORE = 8.0
 _HALVINGS = 10  # of the unit interval; levels closer than this share their random numbers
 
@@ -85,13 +87,16 @@ class Quantiles:
         """`inflation` multiplies the errors, for clusters that the design does not show."""
         self.sets, self.draws, self.seed, self._inflation = sets, draws, seed, inflation
         rows, self.arms = sets.design.rows, len(sets.design.arms)
-        self._estimator = Estimator(sets.design, sets.subgroups, rate=False)
         self._cell = sets.codes() * self.arms + rows.arm
-        with serial_blas():
-            weights = np.where(np.isnan(rows.y), 0, self._estimator.weights())
+        self._estimator, weights = _weighted(sets)
         members = members_of(self._cell, sets.count * self.arms)
         self.distributions = [Distribution(rows.y[own], weights[own]) for own in members]
         self._known: dict[float, tuple[Array, Array]] = {}
+
+    @property
+    def is_reweighted(self) -> bool:
+        """Whether the quantiles also rest on a model of who was seen in each arm."""
+        return self._estimator.weight is not None
 
     def supported(self, level: float) -> Array:
         """For each subgroup, whether every arm has an outcome to each side of the level."""
@@ -144,6 +149,24 @@ class Quantiles:
         draws = [own.quantile(at) if own.size else 0 * at for own, at in columns]
         trusted = self.supported(level) & (found.sampled >= 2).all(axis=1)
         return np.stack(draws, axis=1).reshape(self.draws, *shape), trusted
+
+
+@serial_blas()
+def _weighted(sets: Sets) -> tuple[Estimator, Array]:
+    """The estimator of shares, and each unit's weight in it.
+
+    Weights that balance the covariates' means serve for a mean, but a distribution needs the
+    chances themselves: of being observed, and of one's arm if the arms are far from alike.
+    """
+    rows, estimator = sets.design.rows, Estimator(sets.design, sets.subgroups, rate=False)
+    missing, arms = np.isnan(rows.y), len(sets.design.arms)
+    if missing.any():
+        estimator = replace(estimator, weight=response.by_covariates(rows, arms, assignment=False))
+    weights = estimator.weights() * ~missing
+    if np.mean(weights < 0) > _FEW_NEGATIVE and not sets.design.groupings:
+        estimator = replace(estimator, weight=response.by_covariates(rows, arms, assignment=True))
+        weights = estimator.weights() * ~missing
+    return estimator, weights
 
 
 def _brownian_bridge(level: float, shape: tuple[int, ...], seed: int) -> Array:

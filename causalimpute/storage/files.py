@@ -48,7 +48,8 @@ def load_posterior(
         posterior = posteriors.read(manifest, design, arrays, family)
         for target, entry in manifest.get("design_based", ()):
             found: dict[str, Any] = {name: arrays[stored] for name, stored in entry.items()}
-            design.cache[ESTIMATES, target] = MeanEstimates(**found | {"lin": found["lin"].item()})
+            scalars = {name: found[name].item() for name in ("lin", "imbalance")}
+            design.cache[ESTIMATES, target] = MeanEstimates(**found | scalars)
     if context is None or posterior.design.in_memory is None:
         return posterior
     design = replace(posterior.design, encoder=rebuild_encoder(posterior.design, context))
@@ -66,6 +67,7 @@ def _write_estimates(design: Design, arrays: Arrays) -> Json:
             {
                 name: arrays.put(f"design_based{i}_{name}", np.atleast_1d(values))
                 for name, values in vars(estimates).items()
+                if values is not None
             },
         ]
         for i, (target, estimates) in enumerate(zip([None, *range(len(design.arms))], found))

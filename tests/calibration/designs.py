@@ -1,7 +1,7 @@
 """Experiments that a default model misdescribes, each with the true value of what is asked."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from operator import methodcaller
 
 import numpy as np
@@ -153,12 +153,49 @@ def three_arms(rng):
     return frame(t, np.where(rng.random(600) < 0.1 * (1 + b * (t == 2)), np.nan, y), b=b)
 
 
+def ramp_up(rng):
+    """Later waves treat more units and have higher outcomes, in sites that cross the waves."""
+    w, s = rng.integers(8, size=800), rng.integers(20, size=800)
+    t = within(w, np.linspace(0.15, 0.85, 8)[w], rng)
+    return frame(t, 0.5 * t + 0.3 * w + rng.normal(size=20)[s] + rng.normal(size=800), w=w, s=s)
+
+
+def stepped_wedge(rng):
+    c, period = np.arange(24).repeat(35), np.tile(np.arange(7).repeat(5), 24)
+    t = (period > c % 6).astype(int)
+    y = 0.5 * t + 0.2 * period + rng.normal(0, 0.7, 24)[c] + rng.normal(size=len(c))
+    return frame(t, y, c=c, period=period)
+
+
+def leaving_clusters(rng):
+    """Under treatment, more units leave the clusters that do badly."""
+    g = np.arange(60).repeat(20)
+    t, level = g % 2, rng.normal(0, 0.5, 60)[g]
+    leaves = rng.random(len(g)) < t * special.expit(-2 * level - 1)
+    return frame(t, np.where(leaves, np.nan, level + 0.5 * t + rng.normal(size=len(g))), g=g)
+
+
+def leaving_counts(t, x, rng):
+    y = rng.poisson(np.exp(0.7 * x + 0.2 * t))
+    return np.where(rng.random(len(t)) < t * special.expit(x - 1), np.nan, y)
+
+
+def clusters_with_subgroups(rng):
+    data = clusters(40, 20, (0.7, 0.7))(rng)
+    return data.assign(grp=rng.integers(2, size=len(data)))
+
+
 def renamed(population):
     return lambda rng: population.draw(rng).rename(columns={"treat": "t"})
 
 
 def subgroup(by, label):
     return lambda res: res.ate(by=by).sel(group=label)
+
+
+def gap_between_subgroups(res):
+    effects = res.ate(by="grp")
+    return replace(effects, values=np.diff(effects.values)[:, 0], coords={}, modelled=None)
 
 
 def qte(q):
@@ -234,6 +271,24 @@ MIXED = [
         subgroup("grp", 1),
     ),
     Trial("Blocks of 2 and of 5", small_blocks, "y ~ t + C(b)", 5 / 7, {"variance": "pooled"}),
+    Trial("Blocks of 2 and of 5", small_blocks, "y ~ t + (1 | b)", 5 / 7, {"variance": "pooled"}),
+    Trial("Stepped wedge", stepped_wedge, "y ~ t + C(period) + (1 | c)", 0.5),
+    Trial("Attrition by cluster", leaving_clusters, "y ~ t + (1 | g)", 0.5, {"missing": "impute"}),
+    Trial(
+        "Counts, attrition with x",
+        two_arms(leaving_counts, 1000),
+        "y ~ t + x",
+        np.exp(0.245) * np.expm1(0.2),
+        family("poisson", missing="impute"),
+    ),
+    Trial(
+        "Clusters: the gap between subgroups",
+        clusters_with_subgroups,
+        "y ~ t + (1 | g)",
+        0,
+        {},
+        gap_between_subgroups,
+    ),
     Trial("8 sites, effects vary", sites(8, 50, 0.4), "y ~ t + (1 | s)", 0.5),
     Trial(
         "Three arms, blocks, counts and attrition",
@@ -314,6 +369,14 @@ QUANTILES = [
         0.5 + stats.norm.ppf(0.75) * (np.hypot(4, 1.3) - np.sqrt(2)),
         {},
         qte(0.75),
+    ),
+    Trial(
+        "Attrition with x: QTE 0.5",
+        two_arms(attrition, 1000),
+        "y ~ t * x",
+        0.5,
+        {"missing": "impute"},
+        qte(0.5),
     ),
     Trial("30 units: QTE 0.5", renamed(Continuous(30)), "y ~ t * x", 0.5, {}, qte(0.5)),
     Trial(

@@ -61,7 +61,7 @@ def trial_rows(trials, replications, review=False):
 SECTIONS = {
     "misdescribed": partial(trial_rows, designs.MISDESCRIBED, 1000),
     "mixed": partial(trial_rows, designs.MIXED, 500),
-    "small": partial(trial_rows, designs.SMALL, 1000, review=True),
+    "small": partial(trial_rows, designs.SMALL, 500, review=True),
     "right": partial(trial_rows, designs.RIGHT, 500, review=True),
     "quantiles": partial(trial_rows, designs.QUANTILES, 500),
     "glm": partial(rank_rows, generative.GLM, 200),

@@ -126,6 +126,25 @@ def test_exposure_gives_the_ratio_of_totals_and_the_delta_method():
         assert np.sqrt(found.variance[0, k]) / data.visits.mean() == pytest.approx(error, rel=0.005)
 
 
+def test_crossed_groupings_are_both_balanced():
+    """Unadjusted, the waves would add about 0.6. Two-way fixed effects are the benchmark."""
+    data = designs.ramp_up(np.random.default_rng(0))
+    found, fit = ours("y ~ t + (1 | w) + (1 | s)", data), smf.ols("y ~ t + C(w) + C(s)", data).fit()
+    assert abs(found.effect.item() - fit.params["t"]) < 1.5 * fit.bse["t"]
+    assert 0.6 < np.sqrt(found.effect_variance.item()) / fit.bse["t"] < 1.8
+
+
+@pytest.mark.parametrize("term", ["C(b)", "(1 | b)"])
+def test_fixed_shares_are_balanced_though_they_differ_less_than_by_chance(term):
+    rng, b = np.random.default_rng(0), np.arange(600).repeat(np.resize([2, 8], 600))
+    t = designs.within(b, np.where(b % 2, 1 / 8, 1 / 2), rng)
+    data = designs.frame(t, t * (b % 2) + rng.normal(size=len(b)), b=b)
+    means = data.groupby(["t", "b"]).y.mean()
+    stratified = np.average(means[1] - means[0], weights=np.bincount(b))
+    found = ours(f"y ~ t + {term}", data, variance="pooled")
+    assert found.effect.item() == pytest.approx(stratified, abs=0.05)
+
+
 def test_own_slopes_are_not_bought_when_they_are_costly_and_needless():
     def own_slopes(interaction):
         options = {"n_treated": 14, "covariates": 9, "interaction": interaction}

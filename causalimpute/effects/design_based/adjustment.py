@@ -15,10 +15,10 @@ from scipy.linalg import solve_triangular
 
 from causalimpute.arrays import Array
 from causalimpute.design.triangle import merge, triangle
-from causalimpute.effects.design_based.sample import CHEAP, NEEDED
+from causalimpute.effects.design_based.sample import SIGNIFICANT, whitening
 
-_TOLERANCE = 1e-9
-_MOST_OWN_SLOPES = 1_500
+_CHEAP = 1.15  # the factor on the variance at which exact balance is bought without question
+_MOST_OWN_SLOPES = 1_000
 # In units for each column. So slight a ridge changes no slope that an arm's data determine, and
 # leaves the others at the formula's. It also keeps the residual of an exact fit informative.
 _RIDGE = 1e-3
@@ -29,6 +29,7 @@ class Slopes:
     """A fit to deviations from each cell's means."""
 
     values: Array  # (arms, columns)
+    loadings: Array  # (arms, columns, coefficients): from the orthonormal regression's own
     noise: Array  # (arms, columns, rows): their error is this times standard noise of unit variance
     leverage: Array  # (arms, columns, columns): the form by which a residual's variance falls short
     squares: float
@@ -44,14 +45,7 @@ def _fit(within: Array, maps: Array, ridge: Array) -> Slopes:
     noise = loadings @ orthonormal.T
     leverage = 2 * loadings @ loadings.swapaxes(1, 2) - noise @ noise.swapaxes(1, 2)
     residual = y - orthonormal @ (orthonormal.T @ y)
-    return Slopes(noise @ y, noise, leverage, residual @ residual, np.sum(orthonormal**2))
-
-
-def _whitening(rows: Array, scales: Array) -> Array:
-    """A matrix that makes the columns orthonormal, dropping what is tiny beside `scales`."""
-    scales = np.where(scales > 0, scales, 1)
-    _, lengths, axes = np.linalg.svd(rows / scales, full_matrices=False)
-    return (axes[lengths > _TOLERANCE] / scales).T / lengths[lengths > _TOLERANCE]
+    return Slopes(noise @ y, loadings, noise, leverage, residual @ residual, np.sum(orthonormal**2))
 
 
 @dataclass(frozen=True)
@@ -64,6 +58,7 @@ class Adjustment:
     maps: Array  # (arms, width, coefficients): the formula's own regression
     allowed: Array  # (arms, width): the columns for which an arm may have its own slope
     clustering: float  # units for each one that was assigned by itself
+    blocked: bool  # whether a term of the formula looks like blocks, which must be balanced
 
     @cached_property
     def by_arm(self) -> Array:
@@ -81,14 +76,14 @@ class Adjustment:
         found: dict[bytes, Array] = {}
         for own in self.allowed[:, 1:]:
             if own.tobytes() not in found:
-                found[own.tobytes()] = _whitening(spread * own, scales[1:]) * own[:, None]
+                found[own.tobytes()] = whitening(spread * own, scales[1:]) * own[:, None]
         return [found[own.tobytes()] for own in self.allowed[:, 1:]]
 
     @cached_property
     def _formula_maps(self) -> Array:
         maps = self.maps[:, 1:]
         scales = np.linalg.norm(np.concatenate(self.by_arm[:, :, 1:-1] @ maps), axis=0)
-        return maps @ _whitening(np.concatenate(self._within[:, :, :-1] @ maps), scales)
+        return maps @ whitening(np.concatenate(self._within[:, :, :-1] @ maps), scales)
 
     @cached_property
     def _formula(self) -> Slopes:
@@ -106,13 +101,26 @@ class Adjustment:
         maps = np.concatenate([self._formula_maps, *own], axis=2)
         return _fit(self._within, maps, np.concatenate([0 * self._formula_maps[0, 0], *ridge]))
 
+    @property
+    def _own_columns(self) -> int:
+        return sum(piece.shape[1] for piece in self._standardising)
+
     @cached_property
     def is_lin(self) -> bool:
-        columns = sum(piece.shape[1] for piece in self._standardising)
-        if not 0 < columns <= _MOST_OWN_SLOPES:
+        """Whether each arm has its own slopes: if they cost little, or could remove a bias."""
+        if not 0 < self._own_columns <= _MOST_OWN_SLOPES:
             return False
-        cheap = (self._variances(self._lin) <= CHEAP * self._variances(self._formula)).all()
-        return bool(cheap or min(self._imbalance(), self._interaction()) < NEEDED)
+        if self.blocked or self.imbalance < SIGNIFICANT:
+            return True
+        cheap = (self._variances(self._lin) <= _CHEAP * self._variances(self._formula)).all()
+        return bool(cheap or self._interaction() < SIGNIFICANT)
+
+    @property
+    def is_balanced(self) -> bool:
+        """Weights alone give Lin's estimate, so they serve where his slopes are too many to fit."""
+        if self._own_columns > _MOST_OWN_SLOPES:
+            return self.blocked or self.imbalance < SIGNIFICANT
+        return self.is_lin
 
     @cached_property
     def slopes(self) -> Slopes:
@@ -128,7 +136,8 @@ class Adjustment:
         unadjusted = self.by_arm[:, 0, 0] ** -2.0
         return unadjusted[1:] + unadjusted[0] + np.sum((error[1:] - error[0]) ** 2, axis=1)
 
-    def _imbalance(self) -> float:
+    @cached_property
+    def imbalance(self) -> float:
         """The p-value of the covariates' differences between the arms."""
         gaps = [gap @ own for gap, own in zip(self._gaps(self.everyone), self._standardising)]
         statistic = self.counts.sum(axis=0) @ [gap @ gap for gap in gaps] / self.clustering
@@ -153,7 +162,7 @@ class Adjustment:
         """
         first = self.by_arm[:, 0, :-1]
         weights = np.zeros(first.shape)
-        for k, gap in enumerate(self._gaps(target) if self.is_lin else ()):
+        for k, gap in enumerate(self._gaps(target) if self.is_balanced else ()):
             own = self._standardising[k]
             spread = self.by_arm[k, 1:, 1:-1] @ own
             gram = spread.T @ spread + self._ridge(k) ** 2 * np.eye(own.shape[1])

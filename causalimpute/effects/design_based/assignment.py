@@ -36,7 +36,7 @@ class Assignment:
 
     clusters: Groups | None = None  # the coarsest groups that were assigned whole
     strata: tuple[Groups, ...] = ()  # blocks that are the whole population of blocks
-    sites: Groups | None = None  # the finest blocks that stand for others like them
+    blocks: tuple[Groups, ...] = ()  # those that stand for others like them, the finest last
     sampled: tuple[Groups, ...] = ()  # independent draws from the population; several if crossed
 
     @classmethod
@@ -61,9 +61,13 @@ class Assignment:
         return cls(
             next((g for g in random if g.whole), None),
             strata,
-            next((g for g in reversed(random) if not g.whole), None),
+            tuple(g for g in random if not g.whole),
             tuple(sampled),
         )
+
+    @property
+    def sites(self) -> Groups | None:
+        return self.blocks[-1] if self.blocks else None
 
     def describe(self) -> list[str]:
         """Sentences for a report."""

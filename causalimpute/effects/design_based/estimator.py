@@ -13,8 +13,9 @@ from causalimpute.arrays import Array, blocks
 from causalimpute.design import Design, Rows
 from causalimpute.design.source import Subgroups
 from causalimpute.design.triangle import sums
+from causalimpute.effects.design_based import response
 from causalimpute.effects.design_based.adjustment import Adjustment
-from causalimpute.effects.design_based.assignment import Assignment
+from causalimpute.effects.design_based.assignment import FEWEST_SITES, Assignment
 from causalimpute.effects.design_based.influence import Influence, Sums
 from causalimpute.effects.design_based.moments import MeanEstimates
 from causalimpute.effects.design_based.sample import (
@@ -22,8 +23,8 @@ from causalimpute.effects.design_based.sample import (
     per_exposure,
     sum_by,
     widen,
-    within_sites,
 )
+from causalimpute.effects.design_based.sites import within_sites
 from causalimpute.parallel import map_threads, serial_blas
 
 ESTIMATES = "design-based estimates"
@@ -70,7 +71,13 @@ def estimate_means(
     totals[..., -1] = 0  # the place of the offset
     everything = np.ones(design.maps.shape[:2], bool)
     adjustment = Adjustment(
-        factors[:, :arms], counts[:, 0], _mean(totals, counts), design.maps, everything, 1.0
+        factors[:, :arms],
+        counts[:, 0],
+        _mean(totals, counts),
+        design.maps,
+        everything,
+        1.0,
+        _is_blocked(design),
     )
     influences = [_influence(adjustment, target, totals, counts) for target in targets]
 
@@ -90,6 +97,7 @@ class Estimator:
     target: Target = None
     predictions: Array | None = None
     rate: bool = True  # whether the outcome is proportional to the exposure, if there is one
+    weight: Array | None = None  # what each unit stands for, before any calibration
 
     @property
     def _codes(self) -> Array | None:
@@ -117,11 +125,15 @@ class Estimator:
     def _fit(self, y: Array) -> tuple[Influence, Sample]:
         design, assignment, rows = self.design, self.assignment, self.design.rows
         sample = replace(Sample.plain(rows, self._codes), y=y)
+        if assignment.clusters is not None and design.counts[1].any():
+            sample = replace(sample, weight=response.within_clusters(rows, assignment.clusters))
+        if self.weight is not None:
+            sample = replace(sample, weight=sample.weights * self.weight)
         sample, maps, allowed = widen(design, assignment, sample, self.predictions)
         if self.rate and rows.units.offset is not None:
             sample = per_exposure(sample, np.exp(rows.units.offset))
         if assignment.sites is not None:
-            sample = within_sites(sample, maps, assignment.sites, assignment.clusters, self.target)
+            sample = within_sites(sample, maps, assignment, self.target)
 
         counts, arms = _counts(design, self.subgroups), len(design.arms)
         cell, offset = sample.subgroup * arms + sample.arm, sample.offset
@@ -129,7 +141,9 @@ class Estimator:
         totals = sum_by(cell, len(counts) * arms, columns).reshape(len(counts), arms, -1)
         clustering = len(y) / assignment.clusters.count if assignment.clusters else 1.0
         factors, everyone = sample.factors(len(counts), arms), _mean(totals, counts)
-        adjustment = Adjustment(factors, counts[:, 0], everyone, maps, allowed, clustering)
+        adjustment = Adjustment(
+            factors, counts[:, 0], everyone, maps, allowed, clustering, _is_blocked(design)
+        )
         return _influence(adjustment, self.target, totals, counts), sample
 
 
@@ -137,6 +151,24 @@ def _counts(design: Design, subgroups: Subgroups | None) -> Array:
     """Units by (subgroup, outcome observed or missing, arm)."""
     counts = design.counts if subgroups is None else subgroups.counts
     return counts.reshape(-1, *design.counts.shape)
+
+
+def _is_blocked(design: Design) -> bool:
+    """Whether a factor of many levels has every arm in nearly all of them.
+
+    If their shares are fixed by design, no test of imbalance would show that they differ.
+    """
+    arms, origin = len(design.arms), design.origin
+    variance = np.sum(design.whole**2, axis=0) / design.size
+    dummy = (origin > 0) & np.isclose(variance, origin * (1 - origin), rtol=1e-6, atol=0)
+    by_arm = sums(design.factors)[:, :-1] + design.counts.reshape(-1, 1) * origin
+    shared = (by_arm.reshape(2, arms, -1).sum(axis=0) > 0.5).all(axis=0)
+    terms = np.array(design.terms)
+    for term in dict.fromkeys(design.terms):
+        columns = dummy & design.maps[:, :, terms == term].any(axis=(0, 2))
+        if columns.sum() >= FEWEST_SITES - 1 and shared[columns].mean() > 0.75:
+            return True
+    return False
 
 
 def _mean(totals: Array, counts: Array) -> Array:

@@ -2,53 +2,71 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import enum
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
-from causalimpute.arrays import Array
+from causalimpute.arrays import Array, psd_root
+from causalimpute.design import own_rows
 from causalimpute.effects.design_based.adjustment import Adjustment
 from causalimpute.effects.design_based.assignment import Groups
 from causalimpute.effects.design_based.moments import MeanEstimates
 from causalimpute.effects.design_based.sample import Sample, sum_by
 
 _EXACT_FIT = 1e-9  # a residual with less than this share of its variance left is rounding error
+_MOST_DEPENDENT = 600  # subgroups times arms, past which subgroups are drawn independently
 _UNITS_PER_SLOPE = 300  # with more in every cell, the slopes' leverage is nothing
+
+
+class Summand(enum.IntEnum):
+    """What is summed over the units or groups that were sampled."""
+
+    SQUARE = 0  # of the influence
+    CUBE = 1
+    VARIANCE = 2  # what the square would average if the noise were standard
+    VARIANCE_SQUARED = 3
+    LEFT = 4  # one minus the leverage
+    NOT_ZERO = 5  # of the outcome
+    NOT_ONE = 6
+    COUNT = 7
 
 
 @dataclass(frozen=True)
 class Sums:
-    """Sums over what was sampled, which add over blocks of rows."""
+    """They add over blocks of rows."""
 
-    powers: Array  # (subgroups, arms, 8): see `_powers`
+    powers: Array  # (subgroups, arms, summands)
     shared: Array  # (subgroups, arms, arms)
 
     @property
     def count(self) -> Array:
-        return self.powers[..., -1]
+        return self.powers[..., Summand.COUNT]
 
     def __add__(self, other: Sums) -> Sums:
         return Sums(self.powers + other.powers, self.shared + other.shared)
 
 
-def _powers(influence: Array, variance: Array, left: Array | float, y: Array | None) -> Array:
-    """Columns to sum. `variance` is what the influence would have if the noise were standard."""
-    powers = np.ones((8, len(influence)))
-    powers[0] = influence * influence
-    powers[1] = powers[0] * influence
-    powers[2], powers[3], powers[4] = variance, variance * variance, left
+def _powers(influence: Array, variance: Array, left: Array, y: Array | None = None) -> Array:
+    powers = np.ones((len(Summand), len(influence)))
+    powers[Summand.SQUARE] = influence * influence
+    powers[Summand.CUBE] = powers[Summand.SQUARE] * influence
+    powers[Summand.VARIANCE] = variance
+    powers[Summand.VARIANCE_SQUARED] = variance * variance
+    powers[Summand.LEFT] = left
     if y is not None:
-        powers[5], powers[6] = y != 0, y != 1
+        powers[Summand.NOT_ZERO], powers[Summand.NOT_ONE] = y != 0, y != 1
     return powers.T
 
 
 def _degrees_of_freedom(powers: Array) -> Array:
     """Satterthwaite's, from the weights and the leverages, as if the noise were normal."""
-    square, _, variance, variance_squared, left, _, _, count = np.moveaxis(powers, -1, 0)
-    effective = variance**2 / np.maximum(variance_squared, 1e-300)
-    kept = np.maximum(left / np.maximum(count, 1), 0.5)
-    return np.maximum(np.minimum(effective - 1, effective * kept), 0) * (square > 0)
+    sums = np.moveaxis(powers, -1, 0)
+    effective = sums[Summand.VARIANCE] ** 2 / np.maximum(sums[Summand.VARIANCE_SQUARED], 1e-300)
+    kept = np.maximum(sums[Summand.LEFT] / np.maximum(sums[Summand.COUNT], 1), 0.5)
+    return np.maximum(np.minimum(effective - 1, effective * kept), 0) * (sums[Summand.SQUARE] > 0)
 
 
 class Influence:
@@ -58,6 +76,7 @@ class Influence:
         """`totals` are the target's sums of `[x, offset]` by subgroup, and `sizes` its counts."""
         factors, slopes = adjustment.factors, adjustment.slopes
         self.target, self.lin, self.sizes = target, adjustment.is_lin, np.maximum(sizes, 1)
+        self.imbalance = adjustment.imbalance
         self.subgroups, self.arms = adjustment.counts.shape
         self.slopes, self.heterogeneity = slopes.values, adjustment.heterogeneity
         self.calibration = adjustment.calibration(totals[:, :-1].sum(axis=0) / sizes.sum())
@@ -72,8 +91,11 @@ class Influence:
         self.intercept = adjusted / np.where(exposure > 0, exposure, 1)
         self.mean = adjusted + covariates @ self.slopes.T + offset
 
-        error = np.einsum("gkc,kcr->gkr", covariates[:, None] - own[..., 1:-1], slopes.noise)
+        gaps = covariates[:, None] - own[..., 1:-1]  # what the weights leave to the slopes
+        error = np.einsum("gkc,kcr->gkr", gaps, slopes.noise)
         self.slope_error = error @ error.swapaxes(1, 2)
+        self.loadings = slopes.loadings
+        self.slope_gradient = np.einsum("gkc,kcp->gkp", gaps, slopes.loadings)
         self.mass = np.maximum(factors[..., 0, 0] ** 2, 1e-300)
         self.centre = factors[..., 0, 1:-1] / np.sqrt(self.mass)[..., None]
         self.leverage = slopes.leverage
@@ -136,7 +158,13 @@ class Influence:
 
     def estimates(self, units: Sums) -> MeanEstimates:
         """If units were sampled and assigned one by one."""
-        return self._summarise(units, units, np.full(self.subgroups, np.inf), np.inf, units.count)
+        # The slopes' error is scaled like that of the residuals themselves.
+        square, variance = (
+            units.powers[..., at].sum(axis=1) for at in (Summand.SQUARE, Summand.VARIANCE)
+        )
+        noise = square / np.maximum(variance, 1e-300)
+        sums = Sums(units.powers, units.shared + self.slope_error * noise[:, None, None])
+        return self._summarise(sums, units, np.full(self.subgroups, np.inf), np.inf, units.count)
 
     def clustered(self, sample: Sample, units: Sums, groups: Groups) -> MeanEstimates:
         """If these groups were sampled. A group's units in one subgroup are one piece."""
@@ -163,32 +191,75 @@ class Influence:
         shared = sum_by(piece, count, covariates)
         pieces = np.bincount(subgroup, minlength=self.subgroups)
 
-        if groups.whole:
-            powers = _powers(own.sum(axis=1) * _inflation(left), variance.sum(axis=1), left, None)
-            powers = self._by_cell(subgroup, mass.argmax(axis=1), powers * filled[:, None])
-            sums = Sums(powers, self._cross_products(subgroup, shared))
-            return self._summarise(
-                sums, units, pieces - 1.0, _degrees_of_freedom(powers), sums.count
-            )
+        shared += self._through_regressions(sample, weight, residual, piece, keys)
+        position = keys // self.subgroups, subgroup
 
-        if sample.dilution is not None:
-            restored = (sample.dilution / (1 - sample.dilution))[subgroup, None]
-            own += restored * (own - own.mean(axis=1, keepdims=True))
-        shared = (own + shared) * _inflation(left)[:, None]
-        powers = _powers(shared.std(axis=1), variance.sum(axis=1), left, None)
+        own, shared = (part * _inflation(left)[:, None] for part in (own, shared))
+        if groups.whole and sample.levels is None:  # a cluster then bears on its own arm alone
+            powers = _powers(own.sum(axis=1), variance.sum(axis=1), left)
+            powers = self._by_cell(subgroup, mass.argmax(axis=1), powers * filled[:, None])
+            sums, dof = (
+                Sums(powers, self._cross_products(subgroup, shared)),
+                _degrees_of_freedom(powers),
+            )
+            found = self._summarise(sums, units, pieces - 1.0, dof, sums.count)
+            return replace(found, dependence=self._dependence(position, own, shared))
+
+        shared += own
+        powers = _powers(shared.std(axis=1), variance.sum(axis=1), left)
         dof = _degrees_of_freedom(sum_by(subgroup, self.subgroups, powers))
         sums = Sums(0 * units.powers, self._cross_products(subgroup, shared))
         with_arm = sum_by(subgroup, self.subgroups, 1.0 * (mass > 0))
-        return self._summarise(sums, units, dof, np.minimum(dof[:, None], with_arm - 1), with_arm)
+        found = self._summarise(sums, units, dof, np.minimum(dof[:, None], with_arm - 1), with_arm)
+        return replace(found, dependence=self._dependence(position, 0 * own, shared))
+
+    def _through_regressions(
+        self, sample: Sample, weight: Array, residual: Array, piece: Array, keys: Array
+    ) -> Array:
+        """Each piece's influence by way of the slopes and the sites' levels: (pieces, arms)."""
+        cell, seen = (sample.subgroup, sample.arm), ~np.isnan(residual)
+        deviation = sample.x[:, 1:] - sample.x[:, :1] * self.centre[cell]
+        columns = own_rows(deviation, sample.arm, self.loadings) * (seen * sample.weights)[:, None]
+        gradient, scores = self.slope_gradient, columns * np.nan_to_num(residual)[:, None]
+        if (levels := sample.levels) is not None:
+            # An arm's mean adds the levels of all units, and takes off those of the units it uses.
+            averaged = 1 / self.sizes[sample.subgroup]
+            if self.target is not None:
+                averaged = averaged * (sample.arm == self.target)
+            added = sum_by(sample.subgroup, self.subgroups, levels.gradient * averaged[:, None])
+            used = self._by_cell(*cell, levels.gradient * (seen * weight)[:, None])
+            used += self.slope_gradient @ (columns.T @ levels.gradient)
+            gradient = np.concatenate([gradient, added[:, None] - used], axis=2)
+            scores = np.hstack([scores, levels.scores])
+        group, subgroup = np.divmod(keys, self.subgroups)
+        scores = sum_by(group[piece], group.max() + 1, scores)[group]
+        by_arm = gradient.swapaxes(0, 1)
+        return np.column_stack([np.sum(own[subgroup] * scores, axis=1) for own in by_arm])
+
+    def _dependence(self, position: tuple[Array, Array], *parts: Array) -> Array | None:
+        """See `MeanEstimates`. `position` is each piece's group and subgroup."""
+        (group, subgroup), size = position, self.subgroups * self.arms
+        if self.subgroups == 1 or size > _MOST_DEPENDENT:
+            return None
+        rows, columns = (
+            group.repeat(self.arms),
+            (subgroup[:, None] * self.arms + np.arange(self.arms)).ravel(),
+        )
+        roots = []
+        for influence in parts:
+            inverse = np.linalg.pinv(
+                psd_root(self._cross_products(subgroup, influence)), rcond=1e-7
+            )
+            standard = np.einsum("pk,pkl->pl", influence, inverse[subgroup])
+            matrix = sparse.csr_array((standard.ravel(), (rows, columns)), (group.max() + 1, size))
+            roots.append(psd_root((matrix.T @ matrix).toarray()))
+        return np.stack(roots)
 
     def _summarise(
         self, sampled: Sums, units: Sums, shared_dof: Array, group_dof: Array | float, count: Array
     ) -> MeanEstimates:
-        variance, third = sampled.powers[..., 0], sampled.powers[..., 1]
-        # The slopes' error is scaled like that of the residuals themselves.
-        noise = (variance if variance.any() else units.powers[..., 0]).sum(axis=1)
-        noise /= np.maximum(units.powers[..., 2].sum(axis=1), 1e-300)
-        events = units.powers[..., 5:7].min(axis=-1)
+        variance, third = sampled.powers[..., Summand.SQUARE], sampled.powers[..., Summand.CUBE]
+        events = units.powers[..., [Summand.NOT_ZERO, Summand.NOT_ONE]].min(axis=-1)
         information = np.minimum(
             np.minimum(_degrees_of_freedom(units.powers), 2 * events), group_dof
         )
@@ -197,11 +268,12 @@ class Influence:
             variance=variance,
             dof=_degrees_of_freedom(sampled.powers),
             skewness=third / np.where(variance > 0, variance, 1) ** 1.5,
-            shared=sampled.shared + self.slope_error * noise[:, None, None],
+            shared=sampled.shared,
             shared_dof=shared_dof,
             information=information,
             sampled=count,
             lin=self.lin,
+            imbalance=self.imbalance,
         )
 
 

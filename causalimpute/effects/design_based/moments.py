@@ -29,6 +29,10 @@ class MeanEstimates:
     information: Array  # (subgroups, arms): degrees of freedom; few if events or clusters are few
     sampled: Array  # (subgroups, arms): the units or groups that show an outcome
     lin: bool  # whether every slope is an arm's own
+    imbalance: float  # the p-value of the differences between the arms' observed covariates
+    # Where subgroups share clusters or sites, the roots of the correlations between them of the
+    # own and the shared part's standardized errors: (2, subgroups * arms, subgroups * arms).
+    dependence: Array | None = None
 
     @property
     def effect(self) -> Array:
@@ -58,6 +62,10 @@ class MeanEstimates:
 
     def errors(self, normals: Array, rng: np.random.Generator) -> Array:
         """Draws of truth less estimate, from standard normals (2, draws, subgroups, arms)."""
+        if self.dependence is not None:
+            normals = (normals.reshape(2, normals.shape[1], -1) @ self.dependence).reshape(
+                normals.shape
+            )
         # The truth has twice the skewness of its estimate (Hall 1992): a Cornish-Fisher bend.
         bend = np.clip(self.skewness, -_MOST_SKEW, _MOST_SKEW) / 3
         own = (normals[0] + bend * (normals[0] ** 2 - 1)) * np.sqrt(self.variance)
@@ -69,7 +77,7 @@ class MeanEstimates:
         welch = np.column_stack([welch.min(axis=1), welch])
         dof = np.maximum(_with_skew(self.dof, self.skewness), welch)
         # All parts share one draw of their scale, so that an effect's error is Welch's t.
-        scale = rng.standard_normal((*own.shape[:2], 1))
+        scale = rng.standard_normal((len(own), own.shape[1] if self.dependence is None else 1, 1))
         return own * _t_scale(dof, scale) + shared * _t_scale(self.shared_dof[:, None], scale)
 
 

@@ -1,21 +1,27 @@
-"""The rows of the adjusting regression: its columns, and weights and offsets for sites."""
+"""The rows of the adjusting regression: its columns, weights and offsets."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import sparse, special
+from scipy import sparse
 
 from causalimpute.arrays import Array
-from causalimpute.design import Design, Rows, own_rows
+from causalimpute.design import Design, Rows
 from causalimpute.design.triangle import members_of, triangle
-from causalimpute.effects.design_based.assignment import Assignment, Groups
+from causalimpute.effects.design_based.assignment import Assignment
 
-CHEAP = 1.15  # exact balance is always bought if it multiplies the variance by no more than this
-NEEDED = 0.05  # and otherwise if a test at this level finds a use for it
-_NEARLY_ALL = 0.9  # of the units, in sites that hold every arm
-_MOST_CELLS = 100  # subgroups times arms, past which site effects stay in the residuals
+SIGNIFICANT = 0.05
+_TOLERANCE = 1e-9
+
+
+@dataclass(frozen=True)
+class Levels:
+    """How the error of the regression that gave the offsets reaches them: (units, columns)."""
+
+    gradient: Array  # of each unit's offset in the coefficients
+    scores: Array  # each unit's part in the coefficients' error
 
 
 @dataclass(frozen=True)
@@ -27,8 +33,12 @@ class Sample:
     arm: Array
     subgroup: Array
     weight: Array | None = None
-    offset: Array | None = None  # each unit's site effect
-    dilution: Array | None = None  # for each subgroup, the share of its effect that those absorb
+    offset: Array | None = None  # the level of each unit's site
+    levels: Levels | None = None
+
+    @property
+    def weights(self) -> Array:
+        return np.ones(len(self.y)) if self.weight is None else self.weight
 
     @classmethod
     def plain(cls, rows: Rows, subgroup: Array | None) -> Sample:
@@ -38,7 +48,7 @@ class Sample:
     def take(self, rows: Array | slice) -> Sample:
         per_unit = self.x, self.y, self.arm, self.subgroup, self.weight, self.offset
         x, y, arm, subgroup, weight, offset = (a if a is None else a[rows] for a in per_unit)
-        return Sample(x, y, arm, subgroup, weight, offset, self.dilution)  # type: ignore[arg-type]
+        return Sample(x, y, arm, subgroup, weight, offset)  # type: ignore[arg-type]
 
     def factors(self, subgroups: int, arms: int) -> Array:
         """R factors of the weighted rows `[x, y - offset]` that have an outcome."""
@@ -89,104 +99,11 @@ def _block_diagonal(first: Array, second: Array) -> Array:
 def per_exposure(sample: Sample, exposure: Array) -> Sample:
     """With these weights an arm's intercept is its total outcome over its total exposure."""
     relative = exposure / exposure.mean()
-    return replace(sample, x=sample.x * relative[:, None], weight=1 / relative)
+    return replace(sample, x=sample.x * relative[:, None], weight=sample.weights / relative)
 
 
-def within_sites(
-    sample: Sample, maps: Array, sites: Groups, clusters: Groups | None, target: int | None
-) -> Sample:
-    """Compare arms within sites, and weight each site by its number of units.
-
-    `target` is the arm whose units are averaged over, or None for all units.
-    """
-    arms = len(maps)
-    observed = ~np.isnan(sample.y)
-    assigned = np.arange(len(observed))
-    if clusters is not None:
-        assigned = np.unique(clusters.codes, return_index=True)[1]
-    table, seen = (
-        np.bincount(sites.codes[u] * arms + sample.arm[u], minlength=sites.count * arms)
-        .reshape(-1, arms)
-        .astype(float)
-        for u in (assigned, assigned[observed[assigned]] if clusters is None else assigned)
-    )
-    wanted = table.sum(axis=1) if target is None else table[:, target]
-    overall = wanted.sum() / seen.sum(axis=0)
-    complete = seen.all(axis=1)
-    inverse_chance = np.where(complete[:, None], wanted[:, None] / np.maximum(seen, 1), overall)
-    cost = np.max(np.sum(seen * inverse_chance**2, axis=0) / (wanted.sum() * overall))
-    by_design = _shares_differ(seen)
-
-    weight = np.ones(len(observed)) if sample.weight is None else sample.weight
-    size, compared = table.sum(axis=1), table[complete].sum() / table.sum()
-    if compared > 0.5 if by_design else compared > _NEARLY_ALL and cost <= CHEAP:
-        weight = weight * inverse_chance[sites.codes, sample.arm] / overall.mean()
-        shrinkage = np.ones(sites.count)
-    elif by_design:  # most sites lack an arm, so they are as good as clusters
-        return sample
-    else:  # units were assigned without regard to their small groups
-        between, within = _variance_components(sample, maps, sites)
-        shrinkage, planned = (
-            between * n / (between * n + within) for n in (seen.sum(axis=1), size)
-        )
-        # A unit tells the less of the effect, the more it is needed for its own site's level.
-        weight = weight * (np.maximum(size, 1) / np.maximum(size - planned, 0.2))[sites.codes]
-    return _remove_site_effects(replace(sample, weight=weight), maps, sites, shrinkage)
-
-
-def _shares_differ(table: Array) -> bool:
-    """Whether the arms' shares vary between sites by more than complete randomization gives."""
-    table = table[table.any(axis=1)]
-    expected = np.outer(table.sum(axis=1), table.sum(axis=0)) / table.sum()
-    statistic = np.sum((table - expected) ** 2 / expected)
-    return bool(special.chdtrc((len(table) - 1) * (table.shape[1] - 1), statistic) < NEEDED)
-
-
-def _variance_components(sample: Sample, maps: Array, sites: Groups) -> tuple[float, float]:
-    """The residuals' variance between sites and within them, by the analysis of variance."""
-    observed = ~np.isnan(sample.y)
-    sample, site = sample.take(observed), sites.codes[observed]
-    columns = np.hstack([sample.arm[:, None] == np.arange(len(maps)), _columns(sample, maps)])
-    residual = sample.y - columns @ _least_squares(np.column_stack([columns, sample.y]))
-    size = np.bincount(site, minlength=sites.count)
-    means, filled = np.bincount(site, residual, sites.count) / np.maximum(size, 1), size > 0
-    within = np.sum((residual - means[site]) ** 2) / max(len(site) - filled.sum(), 1)
-    between = max(means[filled].var() - within * np.mean(1 / size[filled]), 0)
-    return between, max(within, 1e-300)
-
-
-def _remove_site_effects(sample: Sample, maps: Array, sites: Groups, shrinkage: Array) -> Sample:
-    """Estimate them by generalised least squares, beside a mean for each subgroup in each arm."""
-    arms, subgroups = len(maps), int(sample.subgroup.max()) + 1
-    if subgroups > 1 and subgroups * arms > _MOST_CELLS:
-        return sample
-    observed = ~np.isnan(sample.y)
-    known, site = sample.take(observed), sites.codes[observed]
-    weight, exposure = np.asarray(known.weight), known.x[:, :1]
-    cells = (known.subgroup * arms + known.arm)[:, None] == np.arange(subgroups * arms)
-    rows = np.column_stack([cells * exposure, _columns(known, maps), known.y])
-    mass = np.maximum(np.bincount(site, weight * exposure[:, 0] ** 2, sites.count), 1e-300)
-    means = sum_by(site, sites.count, rows * weight[:, None] * exposure) / mass[:, None]
-    demeaned = rows - ((1 - np.sqrt(1 - shrinkage))[:, None] * means)[site] * exposure
-    scales = np.linalg.norm(rows[:, :-1] * np.sqrt(weight)[:, None], axis=0)
-    fit = _least_squares(demeaned * np.sqrt(weight)[:, None], scales)
-    effects = means[:, -1] - means[:, :-1] @ fit
-    effects = shrinkage * (effects - effects @ mass / mass.sum()) * (mass > 1e-300)
-
-    in_site = (means[:, : subgroups * arms] * mass[:, None]).reshape(-1, subgroups, arms)
-    totals = np.maximum(in_site.sum(axis=0), 1e-100)
-    absorbed = (shrinkage / mass) @ (in_site / totals).var(axis=2, ddof=1)
-    dilution = np.minimum(absorbed / np.mean(1 / totals, axis=1), 0.9)
-    return replace(sample, offset=effects[sites.codes] * sample.x[:, 0], dilution=dilution)
-
-
-def _columns(sample: Sample, maps: Array) -> Array:
-    return own_rows(sample.x[:, 1:], sample.arm, maps[:, 1:])
-
-
-def _least_squares(rows: Array, scales: Array | None = None) -> Array:
-    """Coefficients for the last column. One that is tiny beside its entry in `scales` is idle."""
-    factor = triangle(rows)
-    scales = np.linalg.norm(factor[:, :-1], axis=0) if scales is None else scales
+def whitening(rows: Array, scales: Array) -> Array:
+    """A matrix that makes the columns orthonormal, dropping what is tiny beside `scales`."""
     scales = np.where(scales > 0, scales, 1)
-    return np.linalg.lstsq(factor[:, :-1] / scales, factor[:, -1], rcond=1e-9)[0] / scales
+    _, lengths, axes = np.linalg.svd(rows / scales, full_matrices=False)
+    return (axes[lengths > _TOLERANCE] / scales).T / lengths[lengths > _TOLERANCE]

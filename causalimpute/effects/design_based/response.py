@@ -1,0 +1,49 @@
+"""Positive weights by which the units seen in an arm stand for all units."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import special
+
+from causalimpute.arrays import Array
+from causalimpute.design import Rows
+from causalimpute.effects.design_based.assignment import Groups
+from causalimpute.effects.design_based.sample import whitening
+
+_MOST_STEPS = 25
+
+
+def within_clusters(rows: Rows, clusters: Groups) -> Array:
+    """A cluster's observed units stand for the whole of it."""
+    observed = np.bincount(clusters.codes, ~np.isnan(rows.y))
+    return (np.bincount(clusters.codes) / np.maximum(observed, 1))[clusters.codes]
+
+
+def by_covariates(rows: Rows, arms: int, assignment: bool) -> Array:
+    """Inverse chances of showing an outcome, and with `assignment` of being in one's own arm."""
+    x, observed = rows.units.basis, ~np.isnan(rows.y)
+    if rows.units.offset is not None:
+        x = np.column_stack([x, rows.units.offset])
+    weights = np.ones(len(x))
+    for k in range(arms):
+        own = rows.arm == k
+        if not observed[own].all():
+            weights[own] /= _chances(x[own], observed[own])
+        if assignment:
+            weights[own] *= own.mean() / _chances(x, own)[own]
+    return weights
+
+
+def _chances(x: Array, event: Array) -> Array:
+    """Logistic regression by Newton's method, with a prior of one unit against separation."""
+    x = x @ whitening(x, np.linalg.norm(x, axis=0))
+    ridge, coefficients = 0.25 / len(x), np.zeros(x.shape[1])
+    for _ in range(_MOST_STEPS):
+        chance = special.expit(x @ coefficients)
+        information = (x.T * (chance * (1 - chance))) @ x + ridge * np.eye(x.shape[1])
+        score = (event - chance) @ x - ridge * coefficients
+        step = np.linalg.solve(information, score)
+        coefficients += step
+        if step @ score < 1e-12:
+            break
+    return np.maximum(chance, 1 / len(x))
