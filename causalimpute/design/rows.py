@@ -13,11 +13,11 @@ from causalimpute.design.frames import clean_column, clean_columns
 from causalimpute.design.labels import check_labels, find_levels
 from causalimpute.design.names import aligned, find_column
 from causalimpute.design.table import Table, as_column
+from causalimpute.design.term_count import MAX_COLUMNS
 from causalimpute.design.triangle import reduce_strata
 from causalimpute.exceptions import CausalImputeError, listing
 
 MAX_SUBGROUPS = 5_000
-MAX_SQUARES = 20_000_000  # arms x columns², on which the memory and the time of a fit depend
 MAX_SUBGROUP_SQUARES = 100_000_000
 
 
@@ -90,14 +90,18 @@ class Rows:
 
     def _refuse_size(self, arms: int, subgroups: int) -> None:
         width = self.units.basis.shape[1]
-        limit, way_out = (
-            (MAX_SQUARES, "") if subgroups == 1 else (MAX_SUBGROUP_SQUARES, "subgroups, ")
-        )
-        if subgroups * arms * width**2 > limit:
+        # The time of a fit grows as arms² x columns³, and two arms may have all the columns.
+        most = int(MAX_COLUMNS * (2 / arms) ** (2 / 3))
+        if width > most:
             raise CausalImputeError(
-                f"{f'{subgroups:,} subgroups by ' * (subgroups > 1)}{arms} arms by the square of "
-                f"{width:,} distinct columns is past the limit of {limit:,}. Use fewer {way_out}"
-                "arms or terms, or write many levels as (1 | group)."
+                f"The model has {width:,} distinct columns, past the limit of {most:,} for {arms} "
+                "arms. Use fewer arms or terms, or write many levels as (1 | group)."
+            )
+        if subgroups * arms * width**2 > MAX_SUBGROUP_SQUARES:
+            raise CausalImputeError(
+                f"{subgroups:,} subgroups by {arms} arms by the square of {width:,} distinct "
+                f"columns is past the limit of {MAX_SUBGROUP_SQUARES:,}. Use fewer subgroups, arms "
+                "or terms, or write many levels as (1 | group)."
             )
 
     def _cell(self, arms: int, subgroup: Array | None) -> Array:
