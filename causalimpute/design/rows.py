@@ -13,11 +13,11 @@ from causalimpute.design.frames import clean_column, clean_columns
 from causalimpute.design.labels import check_labels, find_levels
 from causalimpute.design.names import aligned, find_column
 from causalimpute.design.table import Table, as_column
-from causalimpute.design.term_count import MAX_COLUMNS
 from causalimpute.design.triangle import reduce_strata
 from causalimpute.exceptions import CausalImputeError, listing
 
 MAX_SUBGROUPS = 5_000
+MAX_ARM_COLUMNS = 4_000  # arms x distinct columns: a fit's time grows about as its cube
 MAX_SUBGROUP_SQUARES = 100_000_000
 
 
@@ -75,6 +75,12 @@ class Rows:
         """A unit's arm, plus the number of arms if its outcome is missing."""
         return self.arm + arms * np.isnan(self.y)
 
+    def arm_of_groups(self, codes: Array) -> Array | None:
+        """Each group's arm, or None unless every group lies in one arm."""
+        assigned = np.zeros(codes.max() + 1, np.intp)
+        assigned[codes] = self.arm
+        return assigned if (assigned[codes] == self.arm).all() else None
+
     def counts(self, arms: int, subgroup: Array | None = None, subgroups: int = 1) -> Array:
         """The number of units by (subgroup, stratum)."""
         cell = self._cell(arms, subgroup)
@@ -90,9 +96,7 @@ class Rows:
 
     def _refuse_size(self, arms: int, subgroups: int) -> None:
         width = self.units.basis.shape[1]
-        # The time of a fit grows as arms² x columns³, and two arms may have all the columns.
-        most = int(MAX_COLUMNS * (2 / arms) ** (2 / 3))
-        if width > most:
+        if width > (most := MAX_ARM_COLUMNS // arms):
             raise CausalImputeError(
                 f"The model has {width:,} distinct columns, past the limit of {most:,} for {arms} "
                 "arms. Use fewer arms or terms, or write many levels as (1 | group)."
