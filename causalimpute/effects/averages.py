@@ -120,11 +120,11 @@ class AverageEffects:
         return Contrasts(self.outcome_model, "Population", means, share=share)
 
     def _reviewed(self, shift: Array | None, sets: Sets) -> Array:
-        means = self.conditional_means(sets)
+        means = self._conditional_means(sets)
         self.review.averages(sets, means)
         return means if shift is None else shifted(self.outcome_model, sets, means, shift, False)
 
-    def conditional_means(self, sets: Sets) -> Array:
+    def _conditional_means(self, sets: Sets) -> Array:
         """The model's own (draws, sets, arms), with no review."""
         if sets.subgroups is not None:
             return expected_means(self.outcome_model, sets, False)

@@ -2,6 +2,7 @@
 
 What it missed is the gap to a design-based estimate, whose own error is drawn with it. All of the
 gap is added, unless the data are too few to measure it well and do not contradict the model.
+"Population effects" in the manual's mathematics page gives the formulas.
 """
 
 from __future__ import annotations
@@ -99,38 +100,46 @@ class Population:
     @serial_blas()
     @np.errstate(over="ignore", invalid="ignore")  # what overflows is refused as an estimate
     def _correct(self, sets: Sets) -> PopulationMeans:
-        link, found = self.link, self.evidence
+        """Take the user's priors out of the model, correct it by the design, and put them back."""
+        link, reference = self.link, self.evidence.reference
         estimates, covariate = self._estimate(sets)
         own = self._modelled(self.model, sets)
         if not estimates:
             return PopulationMeans(own, np.zeros(own.shape[1:]), own, estimates, covariate)
-        modelled = own if found.reference is self.model else self._modelled(found.reference, sets)
-        if found.is_any:
-            require_finite("The model's mean", modelled)
+        modelled = own if reference is self.model else self._modelled(reference, sets)
         overall = link.apply(sets.overall(modelled))
-        statements: list[Statement] = list(found.statements)
-        values = link.apply(modelled)
-        if found.by_comparison:
-            statements += evidence.compared(link.apply(sets.overall(own)), overall)
-        if found.log_priors is not None:
-            statements += evidence.explained(overall, found.log_priors)
-            values = evidence.update(values, overall, overall, evidence.undone(statements))
+        statements, prior_free = self._separate_evidence(sets, own, modelled)
 
-        by_target = values.reshape(len(values), *sets.shape, -1)
-        pieces = [self._blend(by_target[:, :, t], e, sets) for t, e in enumerate(estimates)]
-        share = np.stack([share for _, share in pieces], axis=1).reshape(sets.count, -1)
+        by_target = prior_free.reshape(len(own), *sets.shape, -1)
+        blends = [self._blend(by_target[:, :, t], e, sets) for t, e in enumerate(estimates)]
+        share = by_set([share for _, share in blends])
         if not share.any():
             return PopulationMeans(own, share, modelled, estimates, covariate)
-        draws = np.stack([draws for draws, _ in pieces], axis=2).reshape(modelled.shape)
+        draws = np.stack([draws for draws, _ in blends], axis=2).reshape(own.shape)
+
         corrected = link.apply(sets.overall(link.invert(draws)))
         draws = evidence.update(draws, corrected, overall, statements)
-        if found.statements and link.positive:
+        if self.evidence.statements and link.positive:
             # The update is linear, and the model is not. With no gap, it must give the posterior.
-            draws += np.mean(
-                link.apply(own) - evidence.update(values, overall, overall, statements), axis=0
-            )
+            uncorrected = evidence.update(prior_free, overall, overall, statements)
+            draws += np.mean(link.apply(own) - uncorrected, axis=0)
         draws = _paired(link.invert(draws), own, sets)
         return PopulationMeans(draws, share, modelled, estimates, covariate)
+
+    def _separate_evidence(
+        self, sets: Sets, own: Array, modelled: Array
+    ) -> tuple[list[Statement], Array]:
+        """What the user knew, and on the link scale the model's means without it."""
+        link, found = self.link, self.evidence
+        if found.is_any:
+            require_finite("The model's mean", modelled)
+        means, overall = link.apply(modelled), link.apply(sets.overall(modelled))
+        if found.by_comparison:
+            return evidence.compared(link.apply(sets.overall(own)), overall), means
+        if found.log_priors is None:
+            return list(found.statements), means
+        statements = evidence.explained(overall, found.log_priors)
+        return statements, evidence.update(means, overall, overall, evidence.undone(statements))
 
     def _estimate(self, sets: Sets) -> tuple[list[MeanEstimates], Array | None]:
         """The estimates, and the model's predictions if they proved of use as a covariate."""
@@ -170,6 +179,7 @@ class Population:
         return centre + np.sqrt(spread) * errors + kept, share
 
     def _share(self, modelled: Array, found: MeanEstimates, sets: Sets) -> Array:
+        """How much of the gap to add, for each subgroup and arm: lambda in the manual."""
         missed = found.effect_variance + (found.effect - arm_effects(modelled).mean(axis=0)) ** 2
         variance = np.maximum(arm_effects(modelled).var(axis=0), 1e-300)
         # Each degree of freedom counts for more if the data contradict the model, and also if the

@@ -5,6 +5,8 @@ import statsmodels.formula.api as smf
 from scipy import special
 
 import causalimpute as ci
+from causalimpute.effects.expected import expected_means
+from causalimpute.effects.sets import Sets
 from tests.monte_carlo import assert_rate, assert_same_posterior
 
 
@@ -27,14 +29,23 @@ def schools(groups, size, intercept_sd, effect_sd=0.0, clustered=False, seed=0):
     )
 
 
+def in_new_groups(res):
+    """The model's own population effect, before the design corrects it."""
+    return np.diff(expected_means(res.outcome_model, Sets(res.outcome_model.design, False), True))
+
+
 @pytest.mark.parametrize("clustered", [False, True])
 def test_random_intercepts_agree_with_mixedlm(clustered):
     data = schools(80, 20, 0.7, clustered=clustered)
     mixed = smf.mixedlm("y ~ treat + x", data, groups="school").fit()
     res = ci.Model("y ~ treat + x + (1 | school)", data, variance="pooled").fit(random_seed=1)
     assert res.sampler == "direct"
-    assert abs(res.ate().mean - mixed.params["treat"]) < 0.1 * mixed.bse["treat"]
-    assert res.ate().sd == pytest.approx(mixed.bse["treat"], rel=0.07)
+    assert abs(in_new_groups(res).mean() - mixed.params["treat"]) < 0.1 * mixed.bse["treat"]
+    assert in_new_groups(res).std() == pytest.approx(mixed.bse["treat"], rel=0.07)
+    robust = smf.ols("y ~ treat + x", data).fit(
+        cov_type="cluster", cov_kwds={"groups": data.school}
+    )
+    assert res.ate().sd == pytest.approx(robust.bse["treat"], rel=0.07)
     np.testing.assert_allclose(res.fittedvalues, mixed.fittedvalues, atol=0.03)
     theirs = [effect.iloc[0] for effect in mixed.random_effects.values()]
     np.testing.assert_allclose(res.random_effects().mean, theirs, atol=0.03)
@@ -100,7 +111,9 @@ def test_varying_effects():
         by_school.draws, res.ate("conditional", by="school").draws, atol=1e-5
     )
     assert res.predict(data.head(1)).effect.iloc[0] == pytest.approx(by_school.mean[0])
-    assert res.predict(data[["x"]].head(1)).effect.iloc[0] == pytest.approx(population.mean)
+    assert res.predict(data[["x"]].head(1)).effect.iloc[0] == pytest.approx(
+        in_new_groups(res).mean()
+    )
     imp = res.thin(50).impute(0.5)
     np.testing.assert_allclose(imp.ate().draws, imp.effects.mean("unit"))
     assert "cor(1, treat | school)" in str(res.summary(rho=0))
@@ -120,6 +133,6 @@ def test_two_groupings_of_a_binary_outcome():
     a, t, b = posterior["beta"].values.reshape(-1, 3).T[..., None]
     sd = np.hypot(posterior["group1_sd"].values, posterior["group2_sd"].values).reshape(-1, 1)
     eta = a + b * (data.x - data.x.mean()).values + sd * rng.standard_normal((1000, len(data)))
-    assert res.ate().mean == pytest.approx(
+    assert in_new_groups(res).mean() == pytest.approx(
         (special.expit(eta + t) - special.expit(eta)).mean(), abs=5e-4
     )

@@ -57,6 +57,8 @@ def models():
         ),
     )
     yield "hurdle", ci.Model("income ~ treat", data, family="hurdle_lognormal")
+    whole = data.assign(treat=data.school % 2)
+    yield "clusters", ci.Model("y ~ treat + (1 | school)", whole, sigma="x")
 
 
 def digest(res):

@@ -32,3 +32,10 @@ def test_a_saved_file_opens_whole(path):
 def test_a_saved_formula_still_predicts(path):
     res = ci.load(path, trust_formula=True)
     np.testing.assert_allclose(res.predict(res.outcome_model.design.rows.data), res.predict())
+
+
+def test_a_dask_fit_of_format_1_has_only_the_models_answer_and_says_so():
+    res = ci.load(FOLDER / "rowless" / "v1_dask.nc")
+    assert res.nobs == 200
+    assert res.ate().mean == pytest.approx(0.494, abs=SIGMAS * res.ate().sd * np.sqrt(2 / 200))
+    assert "kept no design-based estimate" in " ".join(res.summary().notes)

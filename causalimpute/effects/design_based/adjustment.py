@@ -172,7 +172,11 @@ class Adjustment:
 
     @cached_property
     def heterogeneity(self) -> float:
-        """How much of the spread of the fitted effects over units is real, and not noise."""
+        """The factor that leaves the fitted effects' spread over units without its noise.
+
+        Their variance is the true effects' plus that of the slopes' error, which the residuals
+        already count.
+        """
         slopes, spread = self.slopes, merge(self.by_arm[:, :, :-1])[1:, 1:]
         basis = slopes if self._left(slopes) >= 5 else self._formula
         variance = basis.squares / max(self._left(basis), 1)
