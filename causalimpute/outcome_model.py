@@ -14,7 +14,7 @@ from scipy import sparse
 
 from causalimpute.arrays import Array, blocks
 from causalimpute.design import Design, Units
-from causalimpute.design.triangle import sizes, sums
+from causalimpute.design.triangle import column_means
 from causalimpute.exceptions import CausalImputeError
 from causalimpute.families import Family, Parameters
 from causalimpute.parallel import map_threads
@@ -40,9 +40,11 @@ class LinearMean:
         It comes from each set's factor. Given `code`, each unit's set, it includes the units'
         group effects, and only then costs anything per row.
         """
-        size = np.maximum(sizes(factors), 1)
-        means = (self.coefficients @ (sums(factors)[:, :-1].T / size)).transpose(1, 2, 0)
-        for i, grouping in enumerate(self.design.groupings if code is not None else ()):
+        means = (self.coefficients @ column_means(factors)[:, :-1].T).transpose(1, 2, 0)
+        if code is None:
+            return means
+        size = np.bincount(code, minlength=len(factors))
+        for i, grouping in enumerate(self.design.groupings):
             units, shape = self.design.rows.units, (len(size), len(grouping.levels))
             for arm, t in np.ndindex(means.shape[2], len(grouping.terms)):
                 share = units.basis @ grouping.maps[arm, :, t] / size[code]

@@ -191,6 +191,11 @@ def quantiles(prior: Prior) -> Array:
         return np.sort(draw(prior, 513, np.random.default_rng(0)))[::8].clip(-1e300, 1e300)
 
 
+def median(prior: Prior) -> float:
+    """Roughly, as a place to start a search from."""
+    return float(np.median(quantiles(prior)))
+
+
 def log_density_graph(name: str, params: dict[str, Any], x: Any) -> Any:
     """The log density as a PyTensor graph."""
     import pymc as pm

@@ -18,7 +18,7 @@ from causalimpute.estimate import Estimate
 from causalimpute.exceptions import CausalImputeError, check_flag, check_probability
 from causalimpute.families import Likelihood
 from causalimpute.fitted import Fitted
-from causalimpute.imputation.completed import datatree
+from causalimpute.inference.datatree import datatree
 from causalimpute.inference.densities import log_likelihood_group, log_prior_group
 from causalimpute.outcome_model import require
 from causalimpute.posterior import Posterior

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from causalimpute.arrays import Array, Stream, blocks, generator
-from causalimpute.design.triangle import merge, sizes, sums
+from causalimpute.design.triangle import column_means, merge
 from causalimpute.display.predictive import plot_prior_predictive
 from causalimpute.display.report import Report, Reported
 from causalimpute.effects.contrasts import Contrasts
@@ -98,7 +98,8 @@ class PriorPredictive(Reported):
         ]
         table = frame.iloc[:, 2:].set_axis(["low", "median", "high"], axis=1)
         factor = merge(design.factors[: len(design.arms)])
-        mean, sd = sums(factor)[-1] / sizes(factor), np.linalg.norm(factor[1:, -1]) / factor[0, 0]
+        mean = column_means(factor)[-1]
+        sd = np.linalg.norm(factor[1:, -1]) / np.sqrt(design.counts[0].sum())
         facts = {
             "Family": self._family.name,
             "Draws": f"{len(self.ate.values):,}",

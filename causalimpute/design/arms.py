@@ -23,6 +23,7 @@ from causalimpute.design.labels import (
     refuse_spelled_gaps,
 )
 from causalimpute.design.names import find_column
+from causalimpute.design.table import with_columns
 from causalimpute.exceptions import CausalImputeError, listing, unknown
 
 MAX_ARMS = 30
@@ -43,8 +44,11 @@ class Arms:
 
     def assign(self, frame: pd.DataFrame, arm: Array | int) -> pd.DataFrame:
         """`frame` with its units put in the given arms."""
+        values = self.values.array.take(np.broadcast_to(arm, len(frame)))
+        if self.treatment not in frame:
+            return with_columns(frame, {self.treatment: values})
         assigned = frame.copy(deep=False)
-        assigned[self.treatment] = self.values.array.take(np.broadcast_to(arm, len(frame)))
+        assigned[self.treatment] = values
         return assigned
 
 

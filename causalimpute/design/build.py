@@ -29,11 +29,13 @@ from causalimpute.design.outcome import as_outcome, outcome_values, settle_event
 from causalimpute.design.post_treatment import refuse_post_treatment
 from causalimpute.design.rows import Rows, Units
 from causalimpute.design.screening import Screened, refuse_gaps, screen
-from causalimpute.design.table import Table, as_column
+from causalimpute.design.table import Table, as_column, with_columns
 from causalimpute.design.transforms import State
 from causalimpute.design.triangle import merge
 from causalimpute.exceptions import CausalImputeError, RedundantColumnWarning, listing, warn
 from causalimpute.parallel import serial_blas
+
+MAX_GROUP_EFFECTS = 50_000
 
 type States = dict[str, State]  # by factor
 
@@ -90,8 +92,12 @@ def build_design(text: str, data: Any, options: Options) -> Design:
         sigma=options.sigma,
     )
     data = table.having(name for name in formula.columns if name in columns)
-    for name in set(formula.columns) - set(columns):  # the caller's own arrays
-        data[name] = aligned(name, as_column(name, options.context[name]), index)
+    callers_arrays = {
+        name: aligned(name, as_column(name, options.context[name]), index)
+        for name in formula.columns
+        if name not in columns
+    }
+    data = with_columns(data, callers_arrays)
     frame = clean_columns(data, formula.columns)
     treatment = find_treatment(formula, frame, options)
     screened = screen(formula, Table(data, table.native), frame, treatment, options.missing)
@@ -277,9 +283,6 @@ def _useful_columns(maps: Array, roles: list[str], factors: Array, tolerance: fl
     noise = rounding_noise(whole, maps, maps[:, 0], tolerance)
     spanned = dependent_columns(stacked(whole, maps)[:, order], noise[order])
     return sorted(set(order) - {order[j] for j in spanned})
-
-
-MAX_GROUP_EFFECTS = 50_000
 
 
 def _check_grouping(grouping: Grouping, factors: Array, units: int) -> None:

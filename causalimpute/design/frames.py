@@ -25,12 +25,6 @@ _KINDS = {"integer": "i", "boolean": "b"} | dict.fromkeys(
 type Gaps = Counter[tuple[str, str]]  # (column, arm) -> rows in which the column is missing
 
 
-def as_frame(data: Any) -> pd.DataFrame:
-    """Every column of any frame, in a pandas frame of our own with text for names."""
-    table = Table.of(data)
-    return table.having(table.columns)
-
-
 def clean_columns(data: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
     """The named columns under a plain index, as float64, int64, bool, text or categorical."""
     columns = {}

@@ -11,7 +11,7 @@ from scipy.linalg import solve_triangular
 from causalimpute.arrays import Array
 from causalimpute.design.containers import Design
 from causalimpute.design.encoder import Encoder
-from causalimpute.design.triangle import sizes, triangle
+from causalimpute.design.triangle import triangle
 from causalimpute.exceptions import CausalImputeError, listing
 
 TOLERANCE = 1e-9
@@ -44,9 +44,11 @@ def rounding_noise(whole: Array, maps: Array, raw_means: Array, tolerance: float
     return tolerance * spread + 1e-13 * whole[0, 0] * np.linalg.norm(raw_means, axis=0)
 
 
-def check_identified(design: Design, factors: Array, used: Array | None, among: str = "") -> None:
+def check_identified(
+    design: Design, factors: Array, counts: Array, used: Array | None, among: str
+) -> None:
     """Refuse a design whose counterfactual rows the observed ones, `used`, say nothing about."""
-    for label, size in zip(design.arms, sizes(factors)):
+    for label, size in zip(design.arms, counts):
         if size == 0:
             raise CausalImputeError(
                 f"The arm {design.treatment}={label!r} has no observed outcome{among}, so the "
@@ -60,7 +62,7 @@ def check_identified(design: Design, factors: Array, used: Array | None, among: 
     if design.in_memory is None:
         used = ~np.isnan(design.examples.y)
     if used is not None and design.encoder is not None:
-        _refuse_empty_cells(design, design.encoder, int(sizes(factors).sum()), used, among)
+        _refuse_empty_cells(design, design.encoder, int(counts.sum()), used, among)
     at = unidentified[0]
     factor = triangle(observed[:, : at + 1])
     weights = solve_triangular(factor[:at, :at], factor[:at, at]) if at else np.empty(0)
@@ -71,7 +73,7 @@ def check_identified(design: Design, factors: Array, used: Array | None, among: 
         f"The effect is not identified: in the observed rows{among}, {design.coefs[at]!r} {cause}, "
         "so the prior alone would decide the imputations. Remove any column that repeats the "
         "treatment or varies in one arm only; if whole groups were assigned, write (1 | group). "
-        f"The model has {len(design.coefs):,} coefficients and {sizes(factors).sum():,} rows."
+        f"The model has {len(design.coefs):,} coefficients and {counts.sum():,} rows."
     )
 
 

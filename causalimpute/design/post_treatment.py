@@ -105,12 +105,7 @@ def _gather(encoder: Encoder, factors: Array, counts: Array, examples: Rows) -> 
 
 def _clusters(rows: Rows) -> Array | None:
     """The coarsest grouping whose groups each lie in one arm."""
-    whole = []
-    for group in (group for group in rows.units.groups if group is not None):
-        arm_of = np.zeros(group.max() + 1, rows.arm.dtype)
-        arm_of[group] = rows.arm
-        if (arm_of[group] == rows.arm).all():
-            whole.append(group)
+    whole = [g for g in rows.units.groups if g is not None and rows.arm_of_groups(g) is not None]
     return min(whole, key=np.max, default=None)
 
 

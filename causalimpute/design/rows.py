@@ -17,7 +17,7 @@ from causalimpute.design.triangle import reduce_strata
 from causalimpute.exceptions import CausalImputeError, listing
 
 MAX_SUBGROUPS = 5_000
-MAX_SQUARES = 20_000_000  # arms x columns², on which the memory and the time of a fit depend
+MAX_ARM_COLUMNS = 4_000  # arms x distinct columns: a fit's time grows about as its cube
 MAX_SUBGROUP_SQUARES = 100_000_000
 
 
@@ -75,6 +75,12 @@ class Rows:
         """A unit's arm, plus the number of arms if its outcome is missing."""
         return self.arm + arms * np.isnan(self.y)
 
+    def arm_of_groups(self, codes: Array) -> Array | None:
+        """Each group's arm, or None unless every group lies in one arm."""
+        assigned = np.zeros(codes.max() + 1, np.intp)
+        assigned[codes] = self.arm
+        return assigned if (assigned[codes] == self.arm).all() else None
+
     def counts(self, arms: int, subgroup: Array | None = None, subgroups: int = 1) -> Array:
         """The number of units by (subgroup, stratum)."""
         cell = self._cell(arms, subgroup)
@@ -90,14 +96,16 @@ class Rows:
 
     def _refuse_size(self, arms: int, subgroups: int) -> None:
         width = self.units.basis.shape[1]
-        limit, way_out = (
-            (MAX_SQUARES, "") if subgroups == 1 else (MAX_SUBGROUP_SQUARES, "subgroups, ")
-        )
-        if subgroups * arms * width**2 > limit:
+        if width > (most := MAX_ARM_COLUMNS // arms):
             raise CausalImputeError(
-                f"{f'{subgroups:,} subgroups by ' * (subgroups > 1)}{arms} arms by the square of "
-                f"{width:,} distinct columns is past the limit of {limit:,}. Use fewer {way_out}"
-                "arms or terms, or write many levels as (1 | group)."
+                f"The model has {width:,} distinct columns, past the limit of {most:,} for {arms} "
+                "arms. Use fewer arms or terms, or write many levels as (1 | group)."
+            )
+        if subgroups * arms * width**2 > MAX_SUBGROUP_SQUARES:
+            raise CausalImputeError(
+                f"{subgroups:,} subgroups by {arms} arms by the square of {width:,} distinct "
+                f"columns is past the limit of {MAX_SUBGROUP_SQUARES:,}. Use fewer subgroups, arms "
+                "or terms, or write many levels as (1 | group)."
             )
 
     def _cell(self, arms: int, subgroup: Array | None) -> Array:

@@ -15,6 +15,11 @@ import pyarrow as pa
 from causalimpute.design.names import find_column, unknown_column
 from causalimpute.exceptions import CausalImputeError
 
+_VIEWS = {
+    pd.ArrowDtype(pa.string_view()): pa.large_string(),
+    pd.ArrowDtype(pa.binary_view()): pa.large_binary(),
+}
+
 
 def is_dask(data: Any) -> bool:
     """Without importing Dask: whoever has one of its frames has done that."""
@@ -43,7 +48,7 @@ class Table:
                     f"data must map each name to one value for each row: {error}."
                 ) from None
         if isinstance(data, pd.DataFrame):
-            return Table(data.set_axis([str(name) for name in data.columns], axis=1))
+            return Table(_without_views(data.set_axis([str(n) for n in data.columns], axis=1)))
         try:
             other = nw.from_native(data, pass_through=True)
         except nw.exceptions.DuplicateError:
@@ -63,13 +68,34 @@ class Table:
 
     def having(self, names: Iterable[str]) -> pd.DataFrame:
         """`frame`, with these columns among its own."""
-        frame, columns = self.frame.copy(deep=False), self.columns
+        frame, columns, converted = self.frame, self.columns, {}
         for name in names:
             if (found := find_column(name, columns)) is None:
                 raise unknown_column(name, columns, frame.index.names)
             if found not in frame:
-                frame[found] = _to_pandas(nw.from_native(self.native)[found])
-        return frame
+                converted[found] = _to_pandas(nw.from_native(self.native)[found])
+        return with_columns(frame, converted)
+
+
+def with_columns(frame: pd.DataFrame, columns: Mapping[str, Any]) -> pd.DataFrame:
+    """A new frame, with all added at once: inserting into a wide one makes pandas warn."""
+    if not columns:
+        return frame.copy(deep=False)
+    return pd.concat([frame, pd.DataFrame(columns, frame.index, copy=False)], axis=1)
+
+
+def _without_views(frame: pd.DataFrame) -> pd.DataFrame:
+    """Recast Arrow's view types, from which pandas cannot select rows."""
+    for position, dtype in enumerate(frame.dtypes):
+        if dtype in _VIEWS:
+            frame.isetitem(position, _recast(frame.iloc[:, position]))
+    if frame.index.dtype in _VIEWS:
+        frame.index = pd.Index(_recast(frame.index), name=frame.index.name)
+    return frame
+
+
+def _recast(views: Any) -> Any:
+    return pd.arrays.ArrowExtensionArray(pa.array(views.array).cast(_VIEWS[views.dtype]))
 
 
 def as_column(name: str, values: Any) -> Any:

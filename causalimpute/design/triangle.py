@@ -82,9 +82,10 @@ def members_of(code: Array, count: int) -> list[Array]:
     return np.split(order, np.cumsum(np.bincount(code, minlength=count)[:count]))[:count]
 
 
-def sizes(factors: Array) -> Array:
-    """The number of rows behind each factor."""
-    return np.rint(factors[..., 0, 0] ** 2).astype(np.int64)
+def column_means(factors: Array) -> Array:
+    """The column means behind each factor, or zeros if it has no rows."""
+    root_size = factors[..., 0, :1]
+    return factors[..., 0, :] / np.where(root_size != 0, root_size, 1)
 
 
 def sums(factors: Array) -> Array:

@@ -16,7 +16,7 @@ from scipy import special
 from causalimpute.arrays import Array
 from causalimpute.exceptions import CausalImputeError, check_choice
 from causalimpute.families.links import LINKS
-from causalimpute.priors import Prior, checked, quantiles, support
+from causalimpute.priors import Prior, checked, median, support
 
 if TYPE_CHECKING:
     from causalimpute.families.from_distribution import Distribution
@@ -209,7 +209,7 @@ class Likelihood(Family):
     def in_support(self, y: Array) -> Array:
         if self.has_kernel:
             return super().in_support(y)
-        typical = {q.name: np.median(quantiles(q.default)) for q in self.parameters(1.0)}
+        typical = {q.name: median(q.default) for q in self.parameters(1.0)}
         with np.errstate(all="ignore"):
             inside = np.isfinite(self.log_density(y, typical | {"eta": 0.1}))
         return inside & (y == np.floor(y)) if self._numeric.discrete else inside

@@ -20,9 +20,8 @@ from causalimpute.imputation.partitioned import lazy_frame, partitioned_sums
 from causalimpute.imputation.sums import GaussianSums
 from causalimpute.imputation.tables import Tables
 from causalimpute.imputation.tiles import Assumptions
-from causalimpute.inference.datatree import to_datatree
-from causalimpute.outcome_model import OutcomeModel, require
-from causalimpute.posterior import Posterior
+from causalimpute.inference.datatree import datatree
+from causalimpute.outcome_model import OutcomeModel
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -109,8 +108,8 @@ class CompletedTable:
         ``effect[label]``. For a model of a Dask frame, the result is a lazy Dask frame.
         """
         summarise = partial(summarise_units, prob=check_probability("prob", prob))
-        if self._design.partitions is not None and self._gaussian_sums is not None:
-            return lazy_frame(self._gaussian_sums, self._assumptions, summarise)
+        if (source := self._design.partitions) is not None and self._gaussian_sums is not None:
+            return lazy_frame(source, self._gaussian_sums, self._assumptions, summarise)
         return summarise(self._tables)
 
     def plot_units(self, units: Any = None, ax: Axes | None = None, *, prob: float = 0.95) -> Axes:
@@ -182,8 +181,8 @@ class CompletedTable:
 
     def _sums(self, sets: Sets | None) -> Array:
         """Over sets, or else strata, from the tables themselves."""
-        if self._design.partitions is not None and self._gaussian_sums is not None:
-            return partitioned_sums(self._gaussian_sums, self._assumptions, sets)
+        if (source := self._design.partitions) is not None and self._gaussian_sums is not None:
+            return partitioned_sums(source, self._gaussian_sums, self._assumptions, sets)
         rows, arms = self._design.rows, len(self._design.arms)
         if sets is None and self._binary is not None:
             return self._binary.sums(rows.arm[self._binary.cells.first], 2 * arms)
@@ -246,13 +245,6 @@ class CompletedTable:
 
         self._tables.by_units(store, positions, draws)
         return table
-
-
-def datatree(model: OutcomeModel) -> xr.DataTree:
-    """A fresh tree of the draws, for ArviZ."""
-    if model.supplied_idata is not None:
-        return model.supplied_idata.copy(deep=True)
-    return to_datatree(require(Posterior, model, "idata"))
 
 
 def summarise_units(tables: Tables, prob: float, positions: Array | None = None) -> pd.DataFrame:

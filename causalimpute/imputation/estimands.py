@@ -230,13 +230,13 @@ class Imputation(CompletedTable, Reported):
         return means
 
     def _report(self) -> Report:
-        design, rules = self._design, self._assumptions
+        design, assumed = self._design, self._assumptions
         facts = {
             "Outcome": design.outcome,
-            "Assumed": rules.copula.label,
+            "Assumed": assumed.copula.label,
             "Units": f"{design.size:,}",
-            "Draws": f"{self._model.size:,}" + ("" if rules.noise else ", of conditional means"),
+            "Draws": f"{self._model.size:,}" + ("" if assumed.noise else ", of conditional means"),
         }
-        if rules.shift is not None:
-            facts["Shift"] = ", ".join(f"{a}: {s:g}" for a, s in zip(design.arms, rules.shift))
+        if assumed.shift is not None:
+            facts["Shift"] = ", ".join(f"{a}: {s:g}" for a, s in zip(design.arms, assumed.shift))
         return Report("Imputation", facts, notes=["Ask for ate(), qte(q), to_frame() or effects."])

@@ -66,10 +66,10 @@ class _Imputer:
 
 
 def _prepare(
-    sums: GaussianSums, assumptions: Assumptions, frame: Any
+    source: Partitions, sums: GaussianSums, assumptions: Assumptions, frame: Any
 ) -> tuple[Any, list[tuple[Any, ...]]]:
     """The imputer, and for each partition the arguments of its `tables`."""
-    source, parts = _source(sums), graph.split(frame)
+    parts = graph.split(frame)
     if len(parts) != len(source.counts):
         raise changed_error()
     posterior = require(Posterior, sums.model, "A Dask frame")
@@ -82,24 +82,20 @@ def _prepare(
     return imputer, [(i, shares[i], part) for i, part in enumerate(parts)]
 
 
-def _source(sums: GaussianSums) -> Partitions:
-    if (source := sums.model.design.partitions) is None:
-        raise TypeError("The rows are not in a Dask frame.")
-    return source
-
-
 def lazy_frame(
-    sums: GaussianSums, assumptions: Assumptions, summarise: Callable[..., pd.DataFrame]
+    source: Partitions,
+    sums: GaussianSums,
+    assumptions: Assumptions,
+    summarise: Callable[..., pd.DataFrame],
 ) -> Any:
     """A Dask frame of `summarise` for every partition. Nothing is read until it is computed."""
     import dask.dataframe as dd
     from dask.dataframe.utils import make_meta
 
-    source = _source(sums)
     frame = source.frame()[0].simplify()
     one = summarise(Tables(sums.model, assumptions, source.examples, None), positions=np.arange(1))
     meta = one.iloc[:0].set_axis(make_meta(frame).index)
-    imputer, arguments = _prepare(sums, assumptions, frame)
+    imputer, arguments = _prepare(source, sums, assumptions, frame)
     constants = graph.shared((summarise, meta))
     parts = [graph.task(_complete, imputer, constants, *own) for own in arguments]
     divisions = frame.divisions if frame.known_divisions else None
@@ -112,10 +108,12 @@ def _complete(imputer: _Imputer, constants: tuple[Any, pd.DataFrame], *own: Any)
     return meta if tables is None else summarise(tables).iloc[np.argsort(order)]
 
 
-def partitioned_sums(sums: GaussianSums, assumptions: Assumptions, sets: Sets | None) -> Array:
+def partitioned_sums(
+    source: Partitions, sums: GaussianSums, assumptions: Assumptions, sets: Sets | None
+) -> Array:
     """The tables' sums over sets, or else strata: (sets, arms, draws). This walks every row."""
-    frame, name = _source(sums).frame(None if sets is None else sets.by)
-    imputer, arguments = _prepare(sums, assumptions, frame)
+    frame, name = source.frame(None if sets is None else sets.by)
+    imputer, arguments = _prepare(source, sums, assumptions, frame)
     division = graph.shared((name, None if sets is None else sets.labels))
     totals = graph.fold([graph.attempt(_sum, imputer, division, *own) for own in arguments], sum)
     if sets is None:

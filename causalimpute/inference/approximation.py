@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse, special
+from scipy import sparse
 from scipy.linalg import solve_triangular
 from scipy.optimize import minimize_scalar
 from scipy.sparse.linalg import cg
@@ -17,42 +16,9 @@ from causalimpute.arrays import Array
 from causalimpute.design.triangle import triangle
 from causalimpute.exceptions import CausalImputeError
 from causalimpute.families import NUMPY, Parameters
-from causalimpute.spec import Coefficients, Regression
-
-_RIDGE = 1e-3  # of the default prior: keeps the search finite under flat priors
-
-
-@dataclass(frozen=True)
-class Bounded:
-    """A parameter between two bounds, as a function of an unbounded number."""
-
-    lower: float
-    upper: float
-
-    @property
-    def two_sided(self) -> bool:
-        return bool(np.isfinite(self.upper - self.lower))
-
-    @property
-    def edge_and_span(self) -> tuple[float, float]:
-        """The value is `edge + span * f(x)`, with `f` the logistic if two-sided and else `exp`."""
-        if self.two_sided:
-            return self.lower, self.upper - self.lower
-        return (self.lower, 1.0) if np.isfinite(self.lower) else (self.upper, -1.0)
-
-    def value(self, x: float) -> float:
-        edge, span = self.edge_and_span
-        return edge + span * (special.expit(x) if self.two_sided else np.exp(x))
-
-    def log_slope(self, x: float) -> float:
-        if self.two_sided:
-            return np.log(self.upper - self.lower) + special.log_expit(x) + special.log_expit(-x)
-        return x
-
-    def position(self, value: float) -> float:
-        edge, span = self.edge_and_span
-        share = max((value - edge) / span, 1e-300)
-        return special.logit(np.clip(share, 1e-9, 1 - 1e-9)) if self.two_sided else np.log(share)
+from causalimpute.inference.bounds import Bounded
+from causalimpute.inference.sites import RIDGE, Sites
+from causalimpute.spec import Regression
 
 
 class EffectColumn(NamedTuple):
@@ -73,17 +39,17 @@ class Approximation:
         self.z, self.columns = _group_matrix(regression)
         self.beta, self.effects = regression.coefficients.mean.copy(), np.zeros(self.z.shape[1])
         self.scalars = {
-            name: np.array([priors.quantiles(prior)[32] for prior in scalars.defaults])
+            name: np.array([priors.median(prior) for prior in scalars.defaults])
             for name, scalars in regression.scalars.items()
         }
         self.spreads = {name: np.ones(len(values)) for name, values in self.scalars.items()}
+        self._sites = Sites(regression.coefficients)
         others = regression.coefficients.other_than_normal
-        self._sites = np.zeros((len(others), len(self.beta) + 1))
         with np.errstate(all="ignore"):
             for _ in range(6 if self.scalars or others else 0):
                 self._newton()
                 self._update_scalars()
-                update_sites(regression.coefficients, self.beta, self.root, self._sites)
+                self._sites.update(self.beta, self.root)
             self._newton()
 
     def predictor(self, beta: Array, effects: Array) -> Array:
@@ -106,9 +72,7 @@ class Approximation:
         return np.concatenate([np.empty(0), *parts])
 
     def _newton(self) -> None:
-        coefficients, sd = self.regression.coefficients, self.effect_sd
-        ridge = _RIDGE * np.column_stack([coefficients.root, coefficients.root @ coefficients.mean])
-        known = np.vstack([coefficients.normal_rows, self._sites, ridge])
+        known, sd = self._sites.prior_rows(), self.effect_sd
 
         def objective(beta: Array, effects: Array) -> float:
             penalty = np.sum((known @ np.append(beta, -1)) ** 2) + np.sum((effects / sd) ** 2)
@@ -184,32 +148,6 @@ class Approximation:
         self.spreads[name][i] = max(curvature, 1.0) ** -0.5
 
 
-def update_sites(coefficients: Coefficients, beta: Array, root: Array, sites: Array) -> None:
-    """Expectation propagation: each other prior becomes the normal that acts most like it.
-
-    It looks at the whole line, so it is not trapped near a heavy-tailed prior's centre when
-    the data are far away.
-    """
-    if not (others := coefficients.other_than_normal):
-        return
-    variance = np.sum(solve_triangular(root, np.eye(len(beta))) ** 2, axis=1)
-    for site, j in zip(sites, others):
-        prior, (lower, upper) = coefficients.priors[j], priors.support(coefficients.priors[j])
-        precision = max(1 / variance[j] - site[j] ** 2, 1e-12 / variance[j])
-        centre = (beta[j] / variance[j] - site[j] * site[-1]) / precision
-        near_edge = np.geomspace(1e-6, 1, 20) / np.sqrt(precision)
-        grid = centre + np.linspace(-6, 6, 49) / np.sqrt(precision)
-        grid = np.concatenate([grid, priors.quantiles(prior), lower + near_edge, upper - near_edge])
-        grid = np.unique(grid[(grid > lower) & (grid < upper)])
-        height = priors.log_density(prior, grid) - precision * (grid - centre) ** 2 / 2
-        gaps = np.diff(grid)
-        width = np.minimum(np.append(gaps[0], gaps), np.append(gaps, gaps[-1]))
-        mass = special.softmax(height + np.log(width))
-        mean = mass @ grid
-        added = max(1 / (mass @ ((grid - mean) ** 2 + width**2 / 12)) - precision, 1e-3 * precision)
-        site[[j, -1]] = np.sqrt(added) * np.array([1, mean + precision * (mean - centre) / added])
-
-
 def _solve(precision: sparse.csr_array, targets: Array) -> Array:
     """By conjugate gradients: the factor of crossed groupings would fill in, at cubic cost."""
     scale = sparse.diags_array(precision.diagonal() ** -0.5)
@@ -240,7 +178,7 @@ def refuse_improper(regression: Regression) -> None:
     if not flat or likelihood.additive or not likelihood.has_kernel:
         return
     spread = solve_triangular(Approximation(regression).root, np.eye(len(coefficients.priors)))
-    if np.linalg.norm(coefficients.root[:, flat] @ spread[flat], 2) > 0.03 / _RIDGE:
+    if np.linalg.norm(coefficients.root[:, flat] @ spread[flat], 2) > 0.03 / RIDGE:
         raise CausalImputeError(
             "Flat priors give no posterior here: some arm or covariate predicts the outcome "
             "perfectly (separation). Use the default priors, or proper ones of your own."

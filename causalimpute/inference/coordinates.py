@@ -6,8 +6,9 @@ reuses it. `unpack` runs on graphs for NUTS, and on arrays to map its draws back
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -15,8 +16,9 @@ from scipy.linalg import solve_triangular
 from causalimpute import priors
 from causalimpute.arrays import Array
 from causalimpute.design.triangle import triangle
-from causalimpute.inference.approximation import Approximation, Bounded
-from causalimpute.spec import Regression
+from causalimpute.inference.approximation import Approximation
+from causalimpute.inference.bounds import Bounded
+from causalimpute.spec import Coefficients, Regression
 from causalimpute.spec.terms import Covariance
 
 type Form = tuple[str, tuple[str, ...]]
@@ -39,33 +41,27 @@ class Layout:
     groups: tuple[Covariance, ...]
 
 
+class _Constrained(NamedTuple):
+    """One bounded parameter, with the centre and spread of its unbounded number."""
+
+    name: str
+    element: int
+    prior: priors.Prior
+    bounded: Bounded
+    centre: float
+    spread: float
+
+
 def choose_coordinates(regression: Regression) -> tuple[Layout, dict[str, Array]]:
     fit = Approximation(regression)
     coefficients, cells = regression.coefficients, regression.cells
-    inverse = solve_triangular(fit.root, np.eye(len(fit.beta)))
-
-    # name, index, bounds, centre and spread of the unbounded number, prior
-    entries: list[tuple[str, int, Bounded, float, float, priors.Prior]] = []
-    for j in coefficients.other_than_normal:
-        bounded = Bounded(*priors.support(coefficients.priors[j]))
-        if np.isfinite([bounded.lower, bounded.upper]).any():
-            sd = min(float(np.linalg.norm(inverse[j])), (bounded.upper - bounded.lower) / 4)
-            x = bounded.position(np.clip(fit.beta[j], bounded.lower + sd, bounded.upper - sd))
-            spread = min(sd / np.exp(bounded.log_slope(x)), 1.0)
-            entries.append(("beta", j, bounded, x, spread, coefficients.priors[j]))
-    held = [entry[1] for entry in entries]
-    for name, scalars in regression.scalars.items():
-        for i, prior in enumerate(scalars.priors):
-            bounded = Bounded(*scalars.bounds(i))
-            x = bounded.position(fit.scalars[name][i])
-            entries.append((name, i, bounded, x, fit.spreads[name][i], prior))
-    entries.sort(key=lambda entry: entry[2].two_sided)
-    place = {entry[:2]: at for at, entry in enumerate(entries)}
-    places = [("beta", tuple(place["beta", j] for j in held))] if held else []
-    for name, scalars in regression.scalars.items():
-        places.append((name, tuple(place[name, i] for i in range(len(scalars.priors)))))
-
+    constrained = _constrained(regression, fit)
+    held = [c.element for c in constrained if c.name == "beta"]
     free = [j for j in range(len(fit.beta)) if j not in held]
+    names = dict.fromkeys(c.name for c in constrained)
+    constrained.sort(key=lambda c: c.bounded.two_sided)
+
+    # The free coefficients are whitened given the bounded ones, which keep their own scale.
     factor = triangle(fit.root[:, free + held])
     factor[len(free) :] = np.eye(len(factor))[len(free) :]
     whitening = np.empty(factor.shape)
@@ -80,9 +76,9 @@ def choose_coordinates(regression: Regression) -> tuple[Layout, dict[str, Array]
         "prior_rows": known[:, :-1],
         "prior_error": known @ np.append(fit.beta, -1),
     }
-    if entries:
-        ends = np.array([(*entry[2].edge_and_span, *entry[3:5]) for entry in entries])
-        data["bounded"] = ends.T
+    if constrained:
+        rows = [(*c.bounded.edge_and_span, c.centre, c.spread) for c in constrained]
+        data["bounded"] = np.array(rows).T
     if held:
         data["held_mode"] = fit.beta[held]
     if regression.family_parameters:
@@ -90,31 +86,60 @@ def choose_coordinates(regression: Regression) -> tuple[Layout, dict[str, Array]
     if regression.groupings:
         data |= _group_data(regression, fit, whitening, len(free))
     data["whitening"] = whitening.T
+    prior_blocks, prior_data = _prior_blocks(coefficients, constrained)
 
-    # A prior on a bounded coefficient is evaluated with the coefficients.
-    members: dict[tuple[Form, bool], list[tuple[int, priors.Prior]]] = {}
-    for j in coefficients.other_than_normal:
-        members.setdefault((coefficients.priors[j].form, True), []).append(
-            (j, coefficients.priors[j])
-        )
-    for at, (name, *_, prior) in enumerate(entries):
-        if name != "beta":
-            members.setdefault((prior.form, False), []).append((at, prior))
-    for b, ((form, _), block) in enumerate(members.items()):
-        data[f"prior{b}_index"] = np.array([at for at, _ in block])
-        data |= {f"prior{b}_{key}": np.array([p.params[key] for _, p in block]) for key in form[1]}
-
-    two_sided = sum(entry[2].two_sided for entry in entries)
+    two_sided = sum(c.bounded.two_sided for c in constrained)
     layout = Layout(
-        (type(regression.part.likelihood), repr(vars(regression.part.likelihood))),
-        tuple(regression.family_parameters),
-        len(entries) - two_sided,
-        two_sided,
-        tuple(places),
-        tuple(members),
-        tuple(term.covariance for term in regression.group_terms),
+        likelihood=(type(regression.part.likelihood), repr(vars(regression.part.likelihood))),
+        family_parameters=tuple(regression.family_parameters),
+        one_sided=len(constrained) - two_sided,
+        two_sided=two_sided,
+        places=tuple((name, _places(constrained, name)) for name in names),
+        prior_blocks=prior_blocks,
+        groups=tuple(term.covariance for term in regression.group_terms),
     )
-    return layout, data
+    return layout, data | prior_data
+
+
+def _constrained(regression: Regression, fit: Approximation) -> list[_Constrained]:
+    """The coefficients whose priors have bounds, and then every other variable's elements."""
+    inverse, found = solve_triangular(fit.root, np.eye(len(fit.beta))), []
+    for j in regression.coefficients.other_than_normal:
+        prior = regression.coefficients.priors[j]
+        if np.isfinite(priors.support(prior)).any():
+            bounded = Bounded(*priors.support(prior))
+            centre, spread = bounded.start_near(fit.beta[j], float(np.linalg.norm(inverse[j])))
+            found.append(_Constrained("beta", j, prior, bounded, centre, spread))
+    for name, scalars in regression.scalars.items():
+        for i, prior in enumerate(scalars.priors):
+            bounded = Bounded(*scalars.bounds(i))
+            centre = bounded.position(fit.scalars[name][i])
+            found.append(_Constrained(name, i, prior, bounded, centre, fit.spreads[name][i]))
+    return found
+
+
+def _places(constrained: list[_Constrained], name: str) -> tuple[int, ...]:
+    """Where one variable's elements are in the list, in their own order."""
+    place = {c.element: at for at, c in enumerate(constrained) if c.name == name}
+    return tuple(place[element] for element in sorted(place))
+
+
+def _prior_blocks(
+    coefficients: Coefficients, constrained: list[_Constrained]
+) -> tuple[tuple[tuple[Form, bool], ...], dict[str, Array]]:
+    """`Layout.prior_blocks`, and for each the positions and the parameters of its members."""
+    members: dict[tuple[Form, bool], dict[int, priors.Prior]] = defaultdict(dict)
+    for j in coefficients.other_than_normal:
+        members[coefficients.priors[j].form, True][j] = coefficients.priors[j]
+    for at, c in enumerate(constrained):
+        if c.name != "beta":  # whose priors are evaluated with the coefficients
+            members[c.prior.form, False][at] = c.prior
+    data = {}
+    for b, (((_, keys), _), block) in enumerate(members.items()):
+        data[f"prior{b}_index"] = np.array(list(block))
+        for key in keys:
+            data[f"prior{b}_{key}"] = np.array([prior.params[key] for prior in block.values()])
+    return tuple(members), data
 
 
 def _group_data(
@@ -170,10 +195,8 @@ def unpack(z: Any, layout: Layout, data: dict[str, Any], xp: Any) -> tuple[dict[
     ]
     white = z[..., end:] if end else z
     if roots:
-        white, end = (
-            white[..., : data["within_precision"].shape[0]],
-            end + data["within_precision"].shape[0],
-        )
+        free = data["within_precision"].shape[0]
+        white, end = white[..., :free], end + free
         # Coefficients that compare groups are the less certain, the more the groups vary.
         precision = data["within_precision"]
         for c, sd in enumerate(row[-1] for root in roots for row in root):

@@ -9,6 +9,7 @@ import numpy as np
 from causalimpute.arrays import Array
 from causalimpute.estimate import labelled_draws, plain_labels
 from causalimpute.inference.variables import kept_variables, readable, shape_of, vectors
+from causalimpute.outcome_model import OutcomeModel, require
 from causalimpute.posterior import Posterior
 from causalimpute.spec import Spec
 from causalimpute.spec.terms import Coords
@@ -31,6 +32,13 @@ def _variables(posterior: Posterior) -> dict[str, tuple[Array, Coords]]:
             found[prefix + term.effect] = values[term.effect], coords
             found[prefix + term.standardised] = term.standardise(values), coords
     return found
+
+
+def datatree(model: OutcomeModel) -> xr.DataTree:
+    """A fresh tree of the draws, for ArviZ."""
+    if model.supplied_idata is not None:
+        return model.supplied_idata.copy(deep=True)
+    return to_datatree(require(Posterior, model, "idata"))
 
 
 def to_datatree(posterior: Posterior) -> xr.DataTree:

@@ -12,7 +12,7 @@ from causalimpute.inference.sampler import Draws
 from causalimpute.inference.variables import shape_of, vectors
 from causalimpute.parallel import serial_blas, thread_count
 from causalimpute.posterior import Settings
-from causalimpute.priors import Prior, quantiles, support
+from causalimpute.priors import Prior, median, quantiles, support
 from causalimpute.spec import Spec
 
 
@@ -37,7 +37,7 @@ def _starts(spec: Spec) -> dict[str, Array]:
         for name, vector in vectors(regression).items():
             centre = regression.coefficients.mean
             if scalars := regression.scalars.get(name):
-                centre = np.array([np.median(quantiles(prior)) for prior in scalars.defaults])
+                centre = np.array([median(prior) for prior in scalars.defaults])
             for block in vector.blocks:
                 points = [
                     _start(*pair, vector.lower) for pair in zip(block.priors, centre[block.members])

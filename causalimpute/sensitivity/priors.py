@@ -123,10 +123,10 @@ class PriorSensitivity(Reported):
                 f"are in .failures. {first!r}: {reason}",
                 CausalImputeWarning,
             )
-        if doubtful := [name for name in self if self._problems[name]]:
+        if unreliable := [name for name in self if self._problems[name]]:
             warn(
-                f"The draws are unreliable under {listing(doubtful, 4)}. "
-                f"{self._problems[doubtful[0]][0]}",
+                f"The draws are unreliable under {listing(unreliable, 4)}. "
+                f"{self._problems[unreliable[0]][0]}",
                 ConvergenceWarning,
             )
 

@@ -11,7 +11,7 @@ import pandas as pd
 from causalimpute.arrays import Array
 from causalimpute.design import Design, Grouping, Units, own_rows
 from causalimpute.design.identify import check_identified
-from causalimpute.design.triangle import members_of, reduce_strata, sizes, sums, triangle
+from causalimpute.design.triangle import members_of, reduce_strata, sums, triangle
 from causalimpute.families import Family, Part
 from causalimpute.spec.defaults import (
     default_coefficients,
@@ -49,6 +49,7 @@ class Regression:
     group_terms: tuple[GroupEffects, ...]
     predictors: tuple[Predictor, ...]  # "eta", then the family's own parameters
     factors: Array  # (arms, width + 1, width + 1), of the basis and this part's response
+    counts: Array  # (arms,): the units behind those factors
     cells: Cells
     coefficients: Coefficients  # the priors of `fixed`
     scalars: dict[str, Scalars]  # those of every other variable, the family's parameters first
@@ -77,10 +78,6 @@ class Regression:
         effects = sum(len(g.levels) * len(g.terms) for g in self.groupings)
         return self.maps.shape[2] + effects + sum(len(s.priors) for s in self.scalars.values())
 
-    @cached_property
-    def counts(self) -> Array:
-        return sizes(self.factors)
-
     def matrix(self, grouping: Grouping | None = None) -> Array:
         """The cells' rows of the design matrix, or of a grouping's."""
         maps = self.maps if grouping is None else grouping.maps
@@ -98,15 +95,16 @@ def build_regression(design: Design, family: Family, part: Part, pooled: bool) -
             factors = reduce_strata(
                 rows.units.basis, response, np.where(used, rows.arm, arms), arms
             )
-    check_identified(design, factors, used, part.among)
+    counts = _counts(design, family, part)
+    check_identified(design, factors, counts, used, part.among)
     cells = _cells(design, family, part, factors)
 
-    size = sizes(factors)
-    exposure = size.astype(float)
+    exposure = counts.astype(float)
     if cells.units.offset is not None:
         exposure = np.bincount(cells.arm, cells.weight * np.exp(cells.units.offset))
-    variance = np.sum(factors[:, 1:, -1] ** 2, axis=1) / size
-    centre, unit = part.likelihood.calibrate(sums(factors)[:, -1] / size, variance, size, exposure)
+    mean = sums(factors)[:, -1] / counts
+    variance = np.sum(factors[:, 1:, -1] ** 2, axis=1) / counts
+    centre, unit = part.likelihood.calibrate(mean, variance, counts, exposure)
 
     scalars = {}
     for parameter in part.likelihood.parameters(unit):
@@ -120,13 +118,13 @@ def build_regression(design: Design, family: Family, part: Part, pooled: bool) -
         defaults = (parameter.default,) * len(labels)
         scalars[parameter.name] = Scalars(labels, defaults, defaults, parameter.lower, flat)
     if "sigma" in scalars:
-        check_scales(design, part, factors, len(scalars["sigma"].labels) == 1)
+        check_scales(design, part, factors, counts, len(scalars["sigma"].labels) == 1)
         if (slopes := _scale_slopes(design, scalars["sigma"])) is not None:
             scalars[slopes.variable.name] = default_scale_slopes(design, slopes)
     for term in _group_terms(design, by_arm=not pooled):
         scalars |= default_covariance(design, term, unit)
     coefficients = default_coefficients(design, part, factors, centre, unit)
-    return _assemble(design, part, factors, cells, coefficients, scalars)
+    return _assemble(design, part, factors, counts, cells, coefficients, scalars)
 
 
 def restore_regression(
@@ -138,14 +136,15 @@ def restore_regression(
     scalars: dict[str, Scalars],
 ) -> Regression:
     """A saved part. No check or default is applied again, since either may have changed."""
-    cells = _cells(design, family, part, factors)
-    return _assemble(design, part, factors, cells, coefficients, scalars)
+    counts, cells = _counts(design, family, part), _cells(design, family, part, factors)
+    return _assemble(design, part, factors, counts, cells, coefficients, scalars)
 
 
 def _assemble(
     design: Design,
     part: Part,
     factors: Array,
+    counts: Array,
     cells: Cells,
     coefficients: Coefficients,
     scalars: dict[str, Scalars],
@@ -166,7 +165,7 @@ def _assemble(
         else:
             predictors.append(Predictor(name, (Constant(own),)))
     return Regression(
-        part, fixed, group_terms, tuple(predictors), factors, cells, coefficients, scalars
+        part, fixed, group_terms, tuple(predictors), factors, counts, cells, coefficients, scalars
     )
 
 
@@ -197,15 +196,22 @@ def _group_terms(design: Design, by_arm: bool) -> list[GroupEffects]:
     """If `by_arm`, groups that were assigned whole, two or more to each arm, get SDs by arm."""
     terms = []
     for i, grouping in enumerate(design.groupings):
-        arm, codes = design.rows.arm, design.rows.units.groups[i]
-        assigned = np.zeros(len(grouping.levels), np.intp)
-        assigned[codes] = arm
-        whole = by_arm and (assigned[codes] == arm).all()
-        enough = np.bincount(assigned, minlength=len(design.arms)).min() >= 2
+        assigned = None
         # A term with the treatment in it already gives the arms different spreads.
-        separate = whole and enough and (grouping.maps == grouping.maps[0]).all()
-        terms.append(GroupEffects(i, grouping, _arm_index(design), assigned if separate else None))
+        if by_arm and (grouping.maps == grouping.maps[0]).all():
+            assigned = design.rows.arm_of_groups(np.asarray(design.rows.units.groups[i]))
+        if assigned is not None and np.bincount(assigned, minlength=len(design.arms)).min() < 2:
+            assigned = None
+        terms.append(GroupEffects(i, grouping, _arm_index(design), assigned))
     return terms
+
+
+def _counts(design: Design, family: Family, part: Part) -> Array:
+    """Each arm's units with a response. Of a hurdle's outcomes, one part uses only some."""
+    rows = design.in_memory
+    if rows is None or (response := family.response(part, rows.y)) is rows.y:
+        return design.counts[0]
+    return np.bincount(rows.arm[~np.isnan(response)], minlength=len(design.arms))
 
 
 def _cells(design: Design, family: Family, part: Part, factors: Array) -> Cells:

@@ -8,7 +8,7 @@ from scipy.linalg import orth
 from causalimpute.arrays import Array
 from causalimpute.design import Design
 from causalimpute.design.identify import TOLERANCE, dependent_columns, stacked
-from causalimpute.design.triangle import merge, sizes
+from causalimpute.design.triangle import merge
 from causalimpute.exceptions import CausalImputeError
 from causalimpute.families import Part
 
@@ -43,7 +43,7 @@ def groups_leave_residuals(design: Design, used: Array) -> bool:
     return bool(used.sum() > absorbed)
 
 
-def check_scales(design: Design, part: Part, factors: Array, pooled: bool) -> None:
+def check_scales(design: Design, part: Part, factors: Array, counts: Array, pooled: bool) -> None:
     """Refuse a scale that the data would drive to zero, or whose slopes they cannot tell."""
     for arms in [np.arange(len(factors))] if pooled else np.arange(len(factors))[:, None]:
         where = "" if pooled else f" in the arm {design.treatment}={design.arms[arms[0]]!r}"
@@ -55,8 +55,8 @@ def check_scales(design: Design, part: Part, factors: Array, pooled: bool) -> No
             pool = 'variance="pooled", ' if not pooled and factors[:, 1:, -1].any() else ""
             raise CausalImputeError(
                 f"The outcome{part.among} {'is constant' if constant else exact}{where} "
-                f"(n = {sizes(factor):,}), so its scale cannot be learnt. Use {pool}fewer terms, "
-                'or another family such as "bernoulli".'
+                f"(n = {counts[arms].sum():,}), so its scale cannot be learnt. Use {pool}fewer "
+                'terms, or another family such as "bernoulli".'
             )
         if (terms := design.scale_terms) is not None:
             spread = np.linalg.norm(design.whole @ terms.matrix, axis=0)

@@ -30,9 +30,7 @@ class Variable:
     name: str
     coords: Coords
     labels: tuple[str, ...]  # of the elements, as a summary shows them and `priors=` takes them
-    keys: dict[str, list[int]] = field(
-        default_factory=dict
-    )  # other keys, and the elements they set
+    keys: dict[str, list[int]] = field(default_factory=dict)  # other keys -> the elements set
     fixed_prior: str | None = None  # its description, if the user cannot change it
 
 

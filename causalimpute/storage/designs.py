@@ -11,7 +11,6 @@ import pandas as pd
 from causalimpute.design import Design, Grouping, Rows, ScaleTerms, Units
 from causalimpute.design.frames import clean_columns
 from causalimpute.design.names import find_column
-from causalimpute.design.triangle import sizes
 from causalimpute.exceptions import CausalImputeError
 from causalimpute.storage import labels, scalars
 from causalimpute.storage.container import Arrays, Json
@@ -57,7 +56,7 @@ def write(design: Design, keep: Sequence[str], arrays: Arrays) -> Json:
 
 def read(entry: Json, arrays: Arrays) -> Design:
     if "counts" not in entry:  # format 1, in which every row stands for one unit
-        counts = sizes(arrays[entry["factors"]]).reshape(2, -1)
+        counts = np.rint(arrays[entry["factors"]][:, 0, 0] ** 2).reshape(2, -1)
         entry = {**entry, "counts": counts, "scale_terms": None}
     return Design(
         formula=entry["formula"],

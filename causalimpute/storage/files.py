@@ -19,7 +19,7 @@ from causalimpute.inference.datatree import to_datatree
 from causalimpute.posterior import Posterior
 from causalimpute.storage import container, designs, posteriors
 from causalimpute.storage.container import Arrays, Json
-from causalimpute.storage.trust import rebuild_encoder
+from causalimpute.storage.encoders import rebuild_encoder
 
 type FilePath = str | os.PathLike[str]
 

@@ -63,8 +63,7 @@ def frames(column):
         return [pl.DataFrame({**BASE, "x": column})]
     chunks = pa.chunked_array([column[:5], column[5:]])
     backed = pd.DataFrame({**BASE, "x": pd.arrays.ArrowExtensionArray(chunks)})
-    indexable = "view" not in str(column.type)  # pandas itself cannot select rows of the others
-    return [pa.table({**BASE, "x": chunks}), *[backed] * indexable]
+    return [pa.table({**BASE, "x": chunks}), backed]
 
 
 def assert_same_reading(column, equivalent):
@@ -100,6 +99,26 @@ def test_dictionaries_are_labels_in_their_own_order(values, codes, nulls, ordere
         if values is WORDS:
             cells = [None if code < 0 else values[code] for code in known]
             assert_same_reading(pl.Series(cells, dtype=pl.Enum(WORDS)), labels)
+
+
+def test_rows_are_dropped_beside_unused_views_and_under_an_index_of_them():
+    names = pd.arrays.ArrowExtensionArray(pa.array([f"u{i}" for i in range(24)], pa.string_view()))
+    data = pd.DataFrame({**BASE, "x": [np.nan, *range(23)], "unused": names}, pd.Index(names))
+    design = build_design("y ~ t + x", data, Options(missing="drop"))
+    assert design.rows.data.index.tolist() == design.rows.column("unused").tolist() == [*names][1:]
+    assert data.index.dtype == data["unused"].dtype == names.dtype
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame])
+def test_pandas_has_no_cause_to_warn_of_a_wide_frame(make):
+    outside, *covariates = np.random.default_rng(0).normal(size=(112, 400))
+    columns = {f"x{j}": x for j, x in enumerate(covariates)}
+    data = make({"y": np.sin(np.arange(400)), "t": np.arange(400) % 2, **columns})
+    formula = f"y ~ t + {' + '.join(columns)}"
+    assert ci.Model(f"{formula} + outside", data).fit(50, random_seed=1).nobs == len(outside)
+    res = ci.Model(formula, data).fit(50, random_seed=1)
+    assert len(res.predict(data[:3])) == len(res.effect_curve("x0", [0, 1, 2]).to_frame()) == 3
 
 
 def test_a_null_arm_is_missing_and_long_ids_stay_apart():

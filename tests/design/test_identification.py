@@ -129,7 +129,7 @@ def test_a_basis_too_large_for_memory_is_refused():
 
 def test_many_arms_or_subgroups_lower_the_limit_on_columns(large):
     data = large.iloc[:5000].assign(arm=lambda d: d.id % 30)
-    refused("30 arms by the square of 1,000.*limit of 20,000,000", "y ~ arm + C(a)", data)
+    refused("1,000 distinct columns, past the limit of 133 for 30 arms", "y ~ arm + C(a)", data)
     source = design_of("y ~ t + C(b % 110)", data).source
     with pytest.raises(ci.CausalImputeError, match="5,000 subgroups by 2 arms"):
         _ = source.subgroups("id").factors

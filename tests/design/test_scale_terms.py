@@ -12,7 +12,7 @@ from causalimpute.design import Options, build_design, encode_new
 from causalimpute.design.partitioned import build_partitioned
 from causalimpute.storage import designs
 from causalimpute.storage.container import Arrays
-from causalimpute.storage.trust import rebuild_encoder
+from causalimpute.storage.encoders import rebuild_encoder
 
 
 @pytest.fixture

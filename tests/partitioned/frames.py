@@ -7,9 +7,6 @@ import pytest
 
 import causalimpute as ci
 
-# For tests that compare paths on subgroups which the formula does not cross with the treatment.
-uncrossed_subgroups = pytest.mark.filterwarnings("ignore::causalimpute.exceptions.MisfitWarning")
-
 
 def experiment(n=900, seed=0):
     """Its rare site is in the last rows only."""

@@ -10,7 +10,7 @@ import pytest
 from distributed import Client, LocalCluster, get_task_stream
 
 import causalimpute as ci
-from tests.partitioned.frames import assert_same_fit, experiment, fit, refusal, uncrossed_subgroups
+from tests.partitioned.frames import assert_same_fit, experiment, fit, refusal
 
 FORMULA = "y ~ treat * (center(age) + x1 + C(site))"
 
@@ -45,7 +45,6 @@ def files(tmp_path_factory):
     return path
 
 
-@uncrossed_subgroups
 def test_from_parquet_to_the_completed_table(client, files, data, tmp_path):
     res, expected = fit(FORMULA, dd.read_parquet(files)), fit(FORMULA, data)
     assert_same_fit(res, expected)

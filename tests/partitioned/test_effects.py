@@ -8,13 +8,12 @@ import pandas as pd
 import pytest
 
 import causalimpute as ci
-from tests.partitioned.frames import assert_same_fit, cut, fit, uncrossed_subgroups
+from tests.partitioned.frames import assert_same_fit, cut, fit
 
 FORMULA = "y ~ treat * (x1 + site)"
 
 
 @pytest.mark.parametrize("by", ["site", "dose", "treat", "ordered"])
-@uncrossed_subgroups
 def test_subgroups(data, by):
     data["ordered"] = pd.Categorical(data.dose, ["placebo", "unused", "low", "high"])
     found, expected = (fit(FORMULA, d) for d in (cut(data, 0, 300, 860), data))
@@ -35,7 +34,6 @@ def test_subgroups_from_a_series(data):
     ("rho", "options"),
     [(0.3, {}), (ci.Prior("Beta", alpha=2, beta=2), {}), (0, {"shift": {1: -2.0}})],
 )
-@uncrossed_subgroups
 def test_every_estimand_comes_from_the_same_tables(data, rho, options):
     data.loc[::7, "y"] = np.nan
     imp = fit(FORMULA, cut(data, 300, 300, 600), missing="impute").impute(rho, **options)
@@ -72,7 +70,6 @@ def test_a_units_values_do_not_depend_on_the_order_in_which_rows_arrive(data):
     np.testing.assert_array_equal(first.observed.sort_index(), data.y)
 
 
-@uncrossed_subgroups
 def test_the_noise_is_as_wide_as_in_memory(data):
     found, expected = (fit(FORMULA, d).impute(0.3) for d in (cut(data, 450), data))
     lazy, table = found.to_frame().compute(), expected.to_frame()
@@ -85,7 +82,6 @@ def test_the_noise_is_as_wide_as_in_memory(data):
     np.testing.assert_allclose(*sds, rtol=4 / np.sqrt(1200))
 
 
-@uncrossed_subgroups
 def test_the_table_keeps_the_partitions_of_a_wide_file(data, tmp_path):
     dd.from_pandas(data, 6).to_parquet(tmp_path)
     frame = dd.read_parquet(tmp_path, calculate_divisions=True)

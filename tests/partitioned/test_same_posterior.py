@@ -22,7 +22,6 @@ from tests.partitioned.frames import (
     experiment,
     fit,
     from_pieces,
-    uncrossed_subgroups,
 )
 
 FORMULA = "y ~ treat * (x1 + age + site)"
@@ -198,7 +197,6 @@ def test_a_redundant_column_is_named(data):
     assert_same_model(*models)
 
 
-@uncrossed_subgroups
 def test_a_wide_partition_is_read_in_pieces(data, monkeypatch):
     monkeypatch.setattr(reduction, "_VALUES_AT_ONCE", 1000)
     found, expected = fit(FORMULA, cut(data, 500)), fit(FORMULA, data)

@@ -4,7 +4,7 @@ import pytest
 import xarray as xr
 
 import causalimpute as ci
-from causalimpute.inference.densities import total_log_likelihood
+from causalimpute.inference.densities import total_log_likelihood, total_log_prior
 from causalimpute.inference.prior_draws import draw_prior
 from tests.experiments import FAMILIES, experiment
 
@@ -22,6 +22,10 @@ def assert_same_as_pymc(model, res):
     summed = theirs["log_likelihood"]["y"].sum("unit").values.ravel()
     gap = total_log_likelihood(res.outcome_model) - summed
     assert np.ptp(gap) < 1e-6 * np.ptp(summed) + 1e-6
+    # Power scaling leaves out the groups' standardised effects.
+    priors = [v for name, v in theirs["log_prior"].data_vars.items() if not name.endswith("_z")]
+    summed = sum(v.values.reshape(res.outcome_model.size, -1).sum(axis=1) for v in priors)
+    assert np.ptp(total_log_prior(res.outcome_model) - summed) < 1e-6 * np.ptp(summed)
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -14,7 +14,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from causalimpute.arrays import Array
-from causalimpute.inference.approximation import Bounded
+from causalimpute.inference.bounds import Bounded
 
 _KNOTS = np.linspace(-4, 4, 33)
 _FINE = np.linspace(-4, 4, 1025)

@@ -11,14 +11,13 @@ from scipy.linalg import block_diag, cho_solve, solve_triangular
 from causalimpute import priors
 from causalimpute.arrays import Array, psd_root
 from causalimpute.design.triangle import triangle
-from causalimpute.inference.approximation import update_sites
 from causalimpute.inference.glm.density import Density, prior_errors
 from causalimpute.inference.glm.rows import map_blocks
 from causalimpute.inference.sampler import Declined
+from causalimpute.inference.sites import Sites
 
 type Objective = Callable[[Array], Array]
 
-_RIDGE = 1e-3  # of the default prior: keeps the search finite under flat priors
 _CLOSE = 0.02  # the search ends within this many posterior SDs, squared, of the mode
 _STEP = 2e-3  # of the differences in the family's parameters, which are on a log or logit scale
 _GRID = np.sinh(np.linspace(-4, 4, 21))  # of a slice, in SDs
@@ -33,17 +32,16 @@ def laplace(density: Density) -> tuple[Array, Array]:
     position = np.append(coefficients.mean, np.zeros(density.size - width))
     defaults = (prior for s in density.regression.scalars.values() for prior in s.defaults)
     for j, default in enumerate(defaults, width):
-        position[j] = next(iter(density.held[j].positions(priors.quantiles(default)[32:33])), 0.0)
+        inside = density.held[j].positions(np.array([priors.median(default)]))
+        position[j] = inside[0] if len(inside) else 0.0
 
     # While searching, `beta` has no bounds, and a normal site stands for each other prior on it.
-    sites = np.zeros((len(coefficients.other_than_normal), width + 1))
-    ridge = _RIDGE * np.column_stack([coefficients.root, coefficients.root @ coefficients.mean])
-    for _ in range(6 if len(sites) else 1):
-        known = np.vstack([coefficients.normal_rows, sites, ridge])
-        position, root, scalar_spread = _newton(density, position, known)
+    sites = Sites(coefficients)
+    for _ in range(6 if coefficients.other_than_normal else 1):
+        position, root, scalar_spread = _newton(density, position, sites.prior_rows())
         if not np.isfinite(root).all():
             raise Declined("the search for its mode overflowed")
-        update_sites(coefficients, position[:width], root, sites)
+        sites.update(position[:width], root)
     spread = block_diag(solve_triangular(root, np.eye(width)).T, scalar_spread)
     return _normalise(density, position, spread) if density.held else (position, spread)
 
@@ -59,10 +57,8 @@ def _normalise(density: Density, position: Array, spread: Array) -> tuple[Array,
     position, spread = (a - a[..., held] @ density.follow for a in (position, spread))
     for j, sd in zip(held, sds):
         if j < density.width and (bounded := density.held[j].bounded):
-            room = min(sd, (bounded.upper - bounded.lower) / 4)
-            inside = np.clip(position[j], bounded.lower + room, bounded.upper - room)
-            position[j] = bounded.position(inside)
-            spread[:, j] *= min(room / np.exp(bounded.log_slope(position[j])), 1.0) / sd
+            position[j], unbounded_sd = bounded.start_near(position[j], sd)
+            spread[:, j] *= unbounded_sd / sd
 
     normalised, precision = {}, np.linalg.inv(spread[:, held].T @ spread[:, held])
     for (j, coordinate), sd in zip(density.held.items(), np.diag(precision) ** -0.5):
