@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from typing import Any
 
+import cloudpickle
 import scipy.linalg  # noqa: F401  (its BLAS must be loaded before the controller looks)
 from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
@@ -98,3 +99,12 @@ def map_threads[T, R](work: Callable[[T], R], items: Sequence[T], label: str | N
                     done.append(running.popleft().result())
                     bar.update()
         return done
+
+
+def by_cloudpickle(make: Callable[..., Any], *arguments: Any) -> tuple[Any, ...]:
+    """What `__reduce__` returns for an object whose arguments may hold lambdas, as graphs do."""
+    return _unpickle, (make, cloudpickle.dumps(arguments))
+
+
+def _unpickle(make: Callable[..., Any], arguments: bytes) -> Any:
+    return make(*cloudpickle.loads(arguments))

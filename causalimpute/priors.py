@@ -85,11 +85,8 @@ def checked(prior: object, what: str) -> Prior:
             f"got {prior!r}."
         )
     params = {k: check_number(f"{k} of the prior for {what}", v) for k, v in prior.params.items()}
-    if (
-        prior.name in ("Normal", "HalfNormal")
-        and params.get("tau", 0) > 0
-        and "sigma" not in params
-    ):
+    by_precision = params.get("tau", 0) > 0 and "sigma" not in params
+    if prior.name in ("Normal", "HalfNormal") and by_precision:
         params["sigma"] = params.pop("tau") ** -0.5
     if prior.name == "Exponential" and set(params) == {"lam"} and params["lam"] > 0:
         params = {"scale": 1 / params["lam"]}

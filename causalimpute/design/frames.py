@@ -130,10 +130,10 @@ def missing_rows(
 def empty_rows(table: Table, frame: pd.DataFrame) -> Array:
     """The rows that hold nothing in any column, as a spreadsheet's trailing lines do."""
     empty = np.zeros(len(frame), bool)
-    if (
-        all(frame[name].hasnans for name in frame)
-        and (suspects := frame.isna().all(axis=1).to_numpy()).any()
-    ):
+    if not all(frame[name].hasnans for name in frame):
+        return empty
+    suspects = frame.isna().all(axis=1).to_numpy()
+    if suspects.any():
         cells = Table(table.frame.iloc[suspects], table.native).having(table.columns).astype(object)
         blank = cells.isna() | cells.map(lambda v: isinstance(v, str) and not v.strip())
         empty[suspects] = blank.all(axis=1)

@@ -50,10 +50,7 @@ def screen(
         gaps = {name: gaps.get(name, False) | rows for name, rows in no_outcome.items()} | {
             name: rows for name, rows in gaps.items() if name not in no_outcome
         }
-    keep, observed = (
-        ~np.logical_or.reduce([np.zeros(len(frame), bool), *rows.values()])
-        for rows in (gaps, no_outcome)
-    )
+    keep, observed = _complete(gaps, len(frame)), _complete(no_outcome, len(frame))
     arms = frame[treatment]
     if arms.hasnans:  # a gap turns True into 1.0, but the arm keeps its name
         named = clean_columns(data[arms.notna().to_numpy()], [treatment])[treatment]
@@ -62,6 +59,11 @@ def screen(
     if gaps:
         data, frame, observed = data[keep], clean_columns(data[keep], frame), observed[keep]
     return Screened(data, frame, observed, counts, int((~keep).sum()))
+
+
+def _complete(gaps: dict[str, Array], rows: int) -> Array:
+    """The rows that have no gap in any of these columns."""
+    return ~np.logical_or.reduce([np.zeros(rows, bool), *gaps.values()])
 
 
 def refuse_gaps(

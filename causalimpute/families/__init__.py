@@ -41,19 +41,17 @@ def as_family(family: str | Family) -> Family:
     """What was passed as `family=`."""
     if isinstance(family, type) and issubclass(family, Family):
         raise CausalImputeError(f"family= takes an instance. Write family={family.__name__}().")
-    return family if isinstance(family, Family) else family_named(family)
+    if isinstance(family, Family):
+        return family
+    if (usual := _OTHER_NAMES.get(str(family).casefold())) is not None:
+        raise CausalImputeError(f"Unknown family {family!r}. Did you mean {usual!r}?")
+    check_choice("family", family, list(FAMILIES))
+    return FAMILIES[family]
 
 
 def is_named(family: Family) -> bool:
     """Whether its name is enough to find it again."""
     return type(FAMILIES.get(family.name)) is type(family)
-
-
-def family_named(name: str) -> Family:
-    if (usual := _OTHER_NAMES.get(str(name).casefold())) is not None:
-        raise CausalImputeError(f"Unknown family {name!r}. Did you mean {usual!r}?")
-    check_choice("family", name, list(FAMILIES))
-    return FAMILIES[name]
 
 
 def default_family(two_valued: bool) -> Family:

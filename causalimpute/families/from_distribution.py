@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import pickle
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, partial
 from typing import Any
 
-import cloudpickle
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -26,6 +24,7 @@ from causalimpute.exceptions import CausalImputeError
 from causalimpute.families.base import Parameters
 from causalimpute.families.graphs import NumpyFunction, is_random
 from causalimpute.families.inversion import FAR, Batch, Curve, summed_log_cdf
+from causalimpute.parallel import by_cloudpickle
 
 
 class Distribution:
@@ -49,7 +48,7 @@ class Distribution:
         self._atoms = [self._function(atom) for atom in atoms]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (cloudpickle.dumps((self._rv, self._inputs)),)
+        return by_cloudpickle(Distribution, self._rv, self._inputs)
 
     @classmethod
     def of(cls, make: Callable[[Parameters], Any], names: Iterable[str]) -> Distribution:
@@ -160,10 +159,6 @@ class Distribution:
             return None
         except UndefinedMomentException:
             raise _no_mean() from None
-
-
-def _unpickle(state: bytes) -> Distribution:
-    return Distribution(*pickle.loads(state))
 
 
 def _mean_graph(rv: Any) -> Any:

@@ -62,13 +62,9 @@ class Tables:
             self.groups = members_of(binary.cells.code, len(binary.cells.sizes))
         for group, members in enumerate(self.groups):
             for within, piece in enumerate(blocks(len(members), _CHUNK)):
-                span, stratum = (
-                    slice(start + piece.start, start + piece.stop),
-                    int(strata[members[0]]),
-                )
-                self.chunks.append(
-                    Chunk(len(self.chunks), stratum, group, within, span, members[piece])
-                )
+                span = slice(start + piece.start, start + piece.stop)
+                number, stratum = len(self.chunks), int(strata[members[0]])
+                self.chunks.append(Chunk(number, stratum, group, within, span, members[piece]))
             start += len(members)
         draws = max(2**17 // min(max(self.size, 1), 2 * _CHUNK), 1)
         self.blocks = blocks(model.size, min(draws, max(2**22 // max(self.size, 1), 2)))

@@ -13,13 +13,15 @@ from causalimpute.posterior import Posterior
 
 MAX_R_HAT = 1.01
 MIN_ESS = 400
+_LEAST_DRAWS = 100
 
 
-def require_draws(posterior: OutcomeModel, what: str, least: int = 100) -> None:
+def require_draws(posterior: OutcomeModel, what: str) -> None:
     """Refuse work that rests on the tails of too few draws."""
-    if posterior.size < least:
+    if posterior.size < _LEAST_DRAWS:
         raise CausalImputeError(
-            f"{what} needs at least {least} draws, and this fit has {posterior.size}. Ask for more."
+            f"{what} needs at least {_LEAST_DRAWS} draws, and this fit has {posterior.size}. "
+            "Ask for more."
         )
 
 

@@ -62,9 +62,8 @@ def sample_direct(
     def chain(stream: np.random.Generator) -> dict[str, Array]:
         # Proposals are independent. In short tasks they use every core, and Ctrl-C need not wait.
         pieces = blocks(steps, steps if quick else per_task)
-        tasks = [
-            (piece.stop - piece.start, own) for piece, own in zip(pieces, stream.spawn(len(pieces)))
-        ]
+        sizes = [piece.stop - piece.start for piece in pieces]
+        tasks = list(zip(sizes, stream.spawn(len(sizes))))
         proposed = map_threads(lambda task: proposal.draw(*task), tasks, None)
         log_scales, u, weight = map(np.concatenate, zip(*proposed))
         kept = _metropolis(weight, stream)[_WARM_UP + thinning - 1 :: thinning]

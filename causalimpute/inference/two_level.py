@@ -118,9 +118,8 @@ class TwoLevel:
 
     def in_conflict(self, log_scales: Array) -> bool:
         beta = self.propose(log_scales[None])[0][0]
-        if np.sum((self._known @ np.append(beta, -1)) ** 2) > 0.5 * min(
-            scale.count for scale in self.scales[self._residual :]
-        ):
+        prior_misfit = np.sum((self._known @ np.append(beta, -1)) ** 2)
+        if prior_misfit > 0.5 * min(scale.count for scale in self.scales[self._residual :]):
             return True
         return any(
             df < 20 or df * np.exp(2 * x) > 1.2 * np.sum((rows @ np.append(fit, -1)) ** 2)

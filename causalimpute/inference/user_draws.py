@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from causalimpute.arrays import Array
 from causalimpute.exceptions import CausalImputeError, listing
 from causalimpute.inference.datatree import values_from
 from causalimpute.inference.pymc_model import build_pymc_model
@@ -31,7 +32,7 @@ def run_from(spec: Spec, sampled: Any, idata: Any, seed: int) -> Run:
     _check_data(spec, idata)
     _check_variables(spec, sampled, draws)
     changed = _has_added_evidence(build_pymc_model(spec), sampled, idata)
-    stats = idata["sample_stats"] if "sample_stats" in idata.children else {}
+    stats = _sample_stats(idata)
     settings = Settings(draws.sizes["draw"], draws.sizes["chain"], seed)
     statistics = {name: np.array(stats[name]).ravel() for name in _STATISTICS if name in stats}
     statistics.setdefault("diverging", np.zeros(settings.draws * settings.chains, bool))
@@ -85,9 +86,7 @@ def _has_added_evidence(original: Any, sampled: Any, idata: Any) -> bool:
 
 def _fits_log_density(model: Any, idata: Any) -> bool | None:
     """Whether the sampler's record is this model's density up to a constant; None if unknown."""
-    import pytensor
-
-    stats: Any = idata["sample_stats"] if "sample_stats" in idata.children else {}
+    stats = _sample_stats(idata)
     name = next((name for name in ("lp", "logp") if name in stats), None)
     draws, free = _first_draws(idata), [rv.name for rv in model.free_RVs]
     # With a discrete variable, steps alternate and the record is from between them.
@@ -99,20 +98,25 @@ def _fits_log_density(model: Any, idata: Any) -> bool | None:
     moved = stats["accepted"].values.ravel() if "accepted" in stats else np.ones(len(recorded))
     if (moved := moved > 0).sum() < 2:
         return None
-    unconstrained = {
-        model.rvs_to_values[rv].name: rv
-        if transform is None
-        else transform.forward(rv, *rv.owner.inputs)
-        for rv in model.free_RVs
-        for transform in [model.rvs_to_transforms[rv]]
-    }
-    point_at = pytensor.function(model.free_RVs, list(unconstrained.values()), "FAST_COMPILE")
-    logp = model.compile_logp(mode="FAST_COMPILE")
-    points = (point_at(*values) for values in zip(*(draws[name].values[0] for name in free)))
-    ours = np.array([logp(dict(zip(unconstrained, point))) for point in points])
+    ours = _log_densities(model, draws)
     # Some samplers record the potential energy, which is its negative.
     gap = min(np.ptp((ours - recorded)[moved]), np.ptp((ours + recorded)[moved]))
     return bool(gap < 1e-3 + 1e-6 * np.abs(ours).max())
+
+
+def _log_densities(model: Any, draws: Any) -> Array:
+    """At each draw of the first chain, on the unconstrained scale that samplers work on."""
+    import pytensor
+
+    unconstrained = {}
+    for rv in model.free_RVs:
+        transform = model.rvs_to_transforms[rv]
+        value = rv if transform is None else transform.forward(rv, *rv.owner.inputs)
+        unconstrained[model.rvs_to_values[rv].name] = value
+    point_at = pytensor.function(model.free_RVs, list(unconstrained.values()), "FAST_COMPILE")
+    logp = model.compile_logp(mode="FAST_COMPILE")
+    series = [draws[rv.name].values[0] for rv in model.free_RVs]
+    return np.array([logp(dict(zip(unconstrained, point_at(*draw)))) for draw in zip(*series)])
 
 
 def _same_likelihood(original: Any, sampled: Any, idata: Any) -> bool:
@@ -132,6 +136,10 @@ def _same_likelihood(original: Any, sampled: Any, idata: Any) -> bool:
 def _first_draws(idata: Any) -> Any:
     draws = idata["posterior"].to_dataset().transpose("chain", "draw", ...)
     return draws.isel(chain=[0], draw=slice(_COMPARED))
+
+
+def _sample_stats(idata: Any) -> Any:
+    return idata["sample_stats"] if "sample_stats" in idata.children else {}
 
 
 def _observed(idata: Any) -> Any:

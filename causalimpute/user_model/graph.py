@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import pickle
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import cloudpickle
 import numpy as np
 import pytensor.tensor as pt
 from pymc.logprob import conditional_logp
@@ -21,6 +19,7 @@ from pytensor.tensor.subtensor import AdvancedSubtensor
 
 from causalimpute.arrays import Array, blocks
 from causalimpute.families.graphs import NumpyFunction, is_random
+from causalimpute.parallel import by_cloudpickle
 
 type Draws = Mapping[str, Array]  # for each free variable, with the chains end to end
 
@@ -61,12 +60,7 @@ class ParameterGraph:
         self.free = {name: variable for name, variable in free.items() if variable in used}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        state = cloudpickle.dumps((self.outputs, self.free, self.treatment, self.units))
-        return _unpickle, (state,)
-
-
-def _unpickle(state: bytes) -> ParameterGraph:
-    return ParameterGraph(*pickle.loads(state))
+        return by_cloudpickle(ParameterGraph, self.outputs, self.free, self.treatment, self.units)
 
 
 class ParameterFunction:

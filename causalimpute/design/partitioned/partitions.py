@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
-import cloudpickle
 import numpy as np
 import pandas as pd
 
@@ -21,6 +20,7 @@ from causalimpute.design.rows import Rows, check_subgroups, find_subgroups
 from causalimpute.design.source import Merge, Source, Subgroups, Work
 from causalimpute.design.triangle import merge_strata
 from causalimpute.exceptions import CausalImputeError
+from causalimpute.parallel import by_cloudpickle
 
 _BY = "__causalimpute_by__"
 
@@ -33,8 +33,7 @@ class Partitions(Source):
     _subgroups: dict[str, Subgroups] = field(default_factory=dict)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # A frame's graph may hold lambdas.
-        return _unpickle, (cloudpickle.dumps((self.data, self.reducer, self.counts)),)
+        return by_cloudpickle(Partitions, self.data, self.reducer, self.counts)
 
     @cached_property
     def examples(self) -> Rows:
@@ -82,10 +81,6 @@ class Partitions(Source):
         if (counts.sum(axis=0) != self.counts.sum(axis=0)).any():
             raise changed_error()
         return results[0]
-
-
-def _unpickle(payload: bytes) -> Partitions:
-    return Partitions(*cloudpickle.loads(payload))
 
 
 def changed_error() -> CausalImputeError:

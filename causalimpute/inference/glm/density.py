@@ -77,7 +77,9 @@ class Density:
 
         In the gradient's other places is the rise on moving that one parameter to `beside`.
         """
-        sloped, value, arms = beside is not None, value or self.size > self.width, []
+        sloped = beside is not None
+        value = value or self.size > self.width  # those rises are differences of values
+        arms = []
         for k, loading in enumerate(self.loadings):
             places, own = self.own(k), {}
             for v, (name, j) in enumerate(places.items(), 1):
@@ -111,17 +113,19 @@ class Density:
         proposals, so its error cannot bias the draws.
         """
         positions = np.stack([position, position + steps])
-        point, beside = points = self.point(positions)
+        points = self.point(positions)
+        point, beside = points
         total, gradient = self.log_likelihood(terms, point, beside, value)
         known, held = self.regression.coefficients.normal_rows, list(self.held)
         error = prior_errors(known, point)
         total -= np.sum(error**2, axis=1) / 2
         gradient[:, : self.width] -= error @ known[:, :-1]
         if held:
-            here, there = own = self.log_priors(positions, points, held)
-            total += here.sum(axis=1)
+            log_priors = self.log_priors(positions, points, held)
+            total += log_priors[0].sum(axis=1)
             for j, coordinate in self.held.items():
-                own[..., j] -= coordinate.ripple(positions[..., j])
+                log_priors[..., j] -= coordinate.ripple(positions[..., j])
+            here, there = log_priors
             gradient[:, held] += gradient @ self.follow.T
             rise = gradient * np.where(np.arange(self.size) < self.width, beside - point, 1)
             gradient[:, held] = ((rise + there - here) / steps)[:, held]

@@ -82,11 +82,13 @@ class Chains:
         )
         root = np.linalg.cholesky(of_gradient)
         values, vectors = np.linalg.eigh(root.T @ of_z @ root)
-        turn = np.linalg.solve(root.T, vectors * values**0.25).T
-        mean = z.mean(axis=0) + gradient.mean(axis=0) @ turn.T @ turn
-        self.centre, self.spread = self.centre + mean @ self.spread, turn @ self.spread
-        gradient, self.z = self.force - self.z, np.linalg.solve(turn.T, (self.z - mean).T).T
-        self.force = gradient @ turn.T + self.z
+        scale = np.linalg.solve(root.T, vectors * values**0.25).T
+        mean = z.mean(axis=0) + gradient.mean(axis=0) @ scale.T @ scale
+        self.centre, self.spread = self.centre + mean @ self.spread, scale @ self.spread
+        # The chains stay where they are, and only their coordinates change.
+        current_gradient = self.force - self.z
+        self.z = np.linalg.solve(scale.T, (self.z - mean).T).T
+        self.force = current_gradient @ scale.T + self.z
 
     def warm_up(self) -> bool:
         """Adapt until most paths are accepted, and say whether they came to be."""

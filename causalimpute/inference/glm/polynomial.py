@@ -100,7 +100,8 @@ class _Basis:
         moments: list = [0.0] * (self.degree + 1)
         good = np.empty(len(block.y), bool)
         for rows in blocks(len(good), CACHED_VALUES // (8 * 4 ** len(self.ranges))):
-            direction, fitted, error = self.fit(piece := block.take(rows))
+            piece = block.take(rows)
+            direction, fitted, error = self.fit(piece)
             good[rows] = error <= allowed
             powers = np.split(np.where(good[rows], fitted * piece.weight, 0), np.cumsum(counts))
             moments[0] += powers[0].sum(axis=1)
