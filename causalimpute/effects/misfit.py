@@ -22,7 +22,7 @@ _NEGLIGIBLE_BIAS = 0.75  # in standard errors
 _NEGLIGIBLE_WIDTH = 1.25  # as a ratio of standard errors
 _LEAST_DOF_TO_BE_WIDE = 30  # with fewer, a wide interval is the model's fair caution
 _CONFLICT = 3.0  # SDs
-_BEYOND_DOUBT = 6.0  # SDs
+_Z_TO_REFUSE = 6.0  # SDs
 _LEAST_DRAWS = 100
 _MOST_WORK, _FEWEST_REPLICATIONS, _MOST_REPLICATIONS = 2e9, 6, 30
 
@@ -91,11 +91,11 @@ class Review:
         for i in np.unique(np.linspace(0, len(levels) - 1, 7).round().astype(int)).tolist():
             if not quantiles.supported(levels[i]).any():
                 continue
-            draws, trusted = quantiles.at(levels[i])
+            draws, estimable = quantiles.at(levels[i])
             theirs, ours = (draws[..., others] - draws[..., [base]]).swapaxes(1, 2), effects[..., i]
             gap = np.abs(ours.mean(axis=0) - theirs.mean(axis=0))
             spread = np.maximum(ours.std(axis=0), theirs.std(axis=0))
-            z = trusted * gap / (spread + 1e-9 * np.abs(draws).max() + 1e-300)
+            z = estimable * gap / (spread + 1e-9 * np.abs(draws).max() + 1e-300)
             if z.max() > worst:
                 at, worst = np.unravel_index(z.argmax(), z.shape), z.max()
                 where = "" if sets.labels is None else f" in {listing([sets.labels[at[1]]])}"
@@ -105,7 +105,7 @@ class Review:
                     f"{theirs.mean(axis=0)[at]:z.4g}. Use res.qte(), which needs no model."
                     f" {other_families(self.model)}".rstrip()
                 )
-        certain = worst > _BEYOND_DOUBT and not quantiles.is_reweighted
+        certain = worst > _Z_TO_REFUSE and not quantiles.is_reweighted
         if certain and self.model.family_is_default and self._notes is None:
             raise CausalImputeError(
                 f"{message} To impute under this model all the same, pass "

@@ -118,7 +118,7 @@ class Quantiles:
         return draws
 
     def at(self, level: float) -> tuple[Array, Array]:
-        """Draws, and for each subgroup whether they are to be trusted."""
+        """Draws, and for each subgroup whether it has enough units and clusters."""
         if level not in self._known:
             self._known[level] = self._draw(level)
         return self._known[level]
@@ -147,8 +147,8 @@ class Quantiles:
         )
         columns = zip(self.distributions, levels.reshape(self.draws, -1).T)
         draws = [own.quantile(at) if own.size else 0 * at for own, at in columns]
-        trusted = self.supported(level) & (found.sampled >= 2).all(axis=1)
-        return np.stack(draws, axis=1).reshape(self.draws, *shape), trusted
+        estimable = self.supported(level) & (found.sampled >= 2).all(axis=1)
+        return np.stack(draws, axis=1).reshape(self.draws, *shape), estimable
 
 
 @serial_blas()

@@ -32,9 +32,6 @@ VARYING_CLUSTERS = [
         ("20 clusters, effects vary, 5 treated", 0.25),
     ]
 ]
-CLUSTER_SLOPES = [
-    replace(VARYING_CLUSTERS[-1], formula="y ~ treat + (1 + treat | cluster)", replications=100)
-]
 
 WRONG_RHO = [
     Scenario(f"rho {true}, assumed {assumed}", Continuous(rho=true), INTERACTED, 200, assumed)

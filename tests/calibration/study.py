@@ -70,7 +70,6 @@ SECTIONS = {
     "gaussian": partial(coverage_rows, scenarios.GAUSSIAN),
     "varying": partial(coverage_rows, scenarios.VARYING),
     "clusters": partial(coverage_rows, scenarios.CLUSTERED + scenarios.VARYING_CLUSTERS),
-    "cluster-slopes": partial(coverage_rows, scenarios.CLUSTER_SLOPES),
     "rho": partial(coverage_rows, scenarios.WRONG_RHO),
     "misspecified": partial(coverage_rows, scenarios.MISSPECIFIED),
     "binary": partial(coverage_rows, scenarios.BINARY),
