@@ -168,7 +168,7 @@ def arm_mean(
 
 @serial_blas()
 @np.errstate(over="ignore", invalid="ignore")
-def predictions(model: OutcomeModel) -> Array | None:
+def predictions(model: OutcomeModel, chosen: slice = slice(None)) -> Array | None:
     """Each unit's expected outcome under each arm (units, arms), per unit of exposure.
 
     They are held to the range of the data, since a log link can extrapolate without bound. There
@@ -184,9 +184,23 @@ def predictions(model: OutcomeModel) -> Array | None:
     if telling < needed * (rows.units.basis.shape[1] + 1):
         return None
     offset = None if rows.units.offset is None else np.zeros(len(y))
-    units = replace(rows.units, offset=offset, groups=(None,) * len(rows.units.groups))
+    units = replace(rows.units, offset=offset, groups=(None,) * len(rows.units.groups)).take(chosen)
     count = np.clip(_PREDICTED_VALUES // len(y), 1, _MOST_DRAWS)
     draws = np.unique(np.linspace(0, model.size - 1, count).astype(int))
     low, high = np.nanmin(y), np.nanmax(y)
     means = [np.clip(arm_mean(model, units, k, draws), low, high).mean(axis=0) for k in arms]
     return np.nan_to_num(np.column_stack(means), nan=low)
+
+
+def share_explained(model: OutcomeModel, units: int) -> float:
+    """The most that the predictions add to an arm's linear regression, judged on so many units."""
+    chosen = slice(None, None, model.design.size // units)
+    if (predicted := predictions(model, chosen)) is None:
+        return 0.0
+    rows = model.design.rows
+    basis, y, shares = rows.units.basis[chosen], rows.y[chosen], []
+    for k, column in enumerate(predicted.T):
+        own = (rows.arm[chosen] == k) & ~np.isnan(y)
+        left = triangle(np.column_stack([basis[own], column[own], y[own]]))[-2:, -1] ** 2
+        shares.append(left[0] / left.sum() if left.any() else 1.0)
+    return float(max(shares))

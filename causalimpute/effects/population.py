@@ -18,7 +18,7 @@ from causalimpute.design.source import Subgroups
 from causalimpute.effects import evidence
 from causalimpute.effects.design_based import MeanEstimates, estimate_means, overall_estimates
 from causalimpute.effects.evidence import Evidence, Statement
-from causalimpute.effects.expected import expected_means, predictions, shifted
+from causalimpute.effects.expected import expected_means, predictions, share_explained, shifted
 from causalimpute.effects.links import Link
 from causalimpute.effects.quantiles import Quantiles
 from causalimpute.effects.sets import Sets
@@ -30,6 +30,7 @@ from causalimpute.parallel import serial_blas
 _LEAST_INFORMATION, _FULL_INFORMATION = 1.5, 12.0
 _VAGUE = 10.0  # times the design-based variance
 _UNLIKE = 0.001  # the p-value of imbalance that chance does not explain
+_UNITS_TO_JUDGE_BY = 20_000
 _WORTHWHILE = 0.95  # of the variance; a smaller gain from the predictions may be chance
 _UNITS_FOR_THE_MODEL = 500  # in each set; where there are more, the model's centre counts little
 
@@ -147,14 +148,21 @@ class Population:
             plain = overall_estimates(self.design, sets.by_arm)
         else:
             plain = estimate_means(self.design, sets.subgroups, sets.targets)
-        if self._predictions is not None:
+        # Between unlike arms they also remove the bias of a straight line.
+        unlike = self.design.counts[1].any() or any(e.imbalance < _UNLIKE for e in plain)
+        if (unlike or self._predictions_may_help) and self._predictions is not None:
             aided = estimate_means(self.design, sets.subgroups, sets.targets, self._predictions)
             before, after = (sum(e.effect_variance.sum() for e in both) for both in (plain, aided))
-            # Between unlike arms they also remove the bias of a straight line.
-            unlike = self.design.counts[1].any() or plain[0].imbalance < _UNLIKE
             if unlike or after < _WORTHWHILE * before:
                 return aided, self._predictions
         return plain, None
+
+    @cached_property
+    def _predictions_may_help(self) -> bool:
+        """On large data, a sample first shows whether they are worth another pass."""
+        if self.design.size < 2 * _UNITS_TO_JUDGE_BY or self.design.exposure is not None:
+            return True
+        return share_explained(self.evidence.reference, _UNITS_TO_JUDGE_BY) > (1 - _WORTHWHILE) / 2
 
     def _blend(self, modelled: Array, found: MeanEstimates, sets: Sets) -> tuple[Array, Array]:
         """Draws on the link scale (draws, subgroups, arms), and the share of the gap in them."""

@@ -39,6 +39,18 @@ def test_every_family_gives_the_difference_in_means(nsw, family):
     assert_moments(res.ate().draws, 1794.3, 671.0, rounding=0.02 * 671)
 
 
+def test_a_right_curve_narrows_the_interval_on_large_data_too():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"t": rng.integers(2, size=50_000), "x": rng.normal(size=50_000)})
+    data["y"] = rng.lognormal(0.2 * data.t + data.x, 0.3)
+    curved, straight = (
+        ci.Model("y ~ t + x", data, family=family).fit(250, random_seed=1).ate()
+        for family in ("lognormal", "gaussian")
+    )
+    assert curved.sd < 0.7 * straight.sd
+    assert abs(curved.mean - np.exp(0.545) * np.expm1(0.2)) < 3.5 * curved.sd
+
+
 def test_an_extrapolating_log_link_does_no_harm():
     data = ci.simulate(400, covariates=1, intercept=10, random_seed=0)
     data = data.assign(x1=np.exp(1.5 * data.x1))

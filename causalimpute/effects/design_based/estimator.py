@@ -38,13 +38,10 @@ def overall_estimates(design: Design, by_arm: bool) -> list[MeanEstimates]:
 
     There are none for a Dask fit in file format 1, which kept neither these nor the rows.
     """
-    everyone: list[Target] = [None]
-    arms: list[Target] = list(range(len(design.arms)))
-    wanted = arms if by_arm else everyone
+    wanted: list[Target] = list(range(len(design.arms))) if by_arm else [None]
     if (ESTIMATES, wanted[0]) not in design.cache and design.source is not None:
-        targets = everyone + arms if design.in_memory is None else wanted  # reading costs most
-        found = estimate_means(design, None, targets)
-        design.cache.update({(ESTIMATES, target): own for target, own in zip(targets, found)})
+        found = estimate_means(design, None, wanted)
+        design.cache.update({(ESTIMATES, target): own for target, own in zip(wanted, found)})
     return [design.cache[ESTIMATES, t] for t in wanted if (ESTIMATES, t) in design.cache]
 
 
