@@ -70,7 +70,7 @@ def _sum(paths):
     return dd.read_parquet(paths, columns=COLUMNS).sum().compute()
 
 
-def partitioned(rows=50_000_000, repeat=3):
+def partitioned(rows=12_500_000, repeat=3):
     needed, free = 1.2 * 8 * len(COLUMNS) * rows, shutil.disk_usage(tempfile.gettempdir()).free
     if needed > free:
         raise OSError(f"This needs {needed / 1e9:.1f} GB on disk, and {free / 1e9:.1f} are free.")

@@ -77,7 +77,7 @@ def test_a_normal_prior_gives_the_precision_weighted_answer(blocked, mu, sigma):
         (ci.Prior("Uniform", lower=0, upper=0.2), stats.uniform(0, 0.2)),
         (ci.Prior("Cauchy", alpha=0, beta=0.05), stats.cauchy(0, 0.05)),
     ],
-    ids=str,
+    ids=["bounded", "heavy-tailed"],
 )
 def test_any_other_prior_follows_bayes_rule(blocked, prior, density):
     data, mean, sd = blocked
