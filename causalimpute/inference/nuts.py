@@ -119,7 +119,7 @@ def compiling() -> Iterator[None]:
     except OSError as error:
         raise CausalImputeError(
             f"NUTS compiles code, and cannot write to the folder for it ({error}). Before Python "
-            "starts, name another in the environment: PYTENSOR_FLAGS=base_compiledir=/tmp/pytensor."
+            "starts, name another in the environment: PYTENSOR_FLAGS=base_compiledir=FOLDER."
         ) from error
 
 

@@ -118,6 +118,16 @@ def test_evidence_added_in_pymc_is_not_cancelled(blocked):
         assert effect.sd == pytest.approx(spread, rel=0.1)
 
 
+def test_a_pymc_model_that_adjusts_for_a_weak_confounder_keeps_its_answer():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=5000)
+    t = (rng.random(5000) < special.expit(2 * x)).astype(int)
+    model = ci.Model("y ~ t + x", {"t": t, "x": x, "y": 0.15 * x + rng.normal(size=5000)})
+    res = model.fit(250, random_seed=1)
+    effect = ci.from_pymc(model.pymc_model, res.idata, treatment="assigned").ate()
+    assert abs(effect.mean - res.ate().mean) < 0.5 * effect.sd  # the raw difference is 5 SDs off
+
+
 def test_subgroups_need_no_interaction_and_say_when_the_model_answers():
     data = draw(designs.a_fifth(gain=0.6))
     data.loc[data.groupby("t").head(1).index, "grp"] = 2
