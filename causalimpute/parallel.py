@@ -23,6 +23,9 @@ from causalimpute.exceptions import CausalImputeError
 _PATIENCE = 2.0  # seconds of work before a bar appears
 _controller = functools.cache(ThreadpoolController)
 _lock = threading.Lock()
+# PyTensor sets its process-wide mode while it makes or copies a function, and then restores it.
+# Two threads at once would leave the user's own `pm.sample` in our interpreted, slow mode.
+pytensor_lock = threading.RLock()
 _limits: list[Any] = []
 _confined = ContextVar("confined", default=False)
 

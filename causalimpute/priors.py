@@ -9,7 +9,6 @@ from __future__ import annotations
 import functools
 import inspect
 import math
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -19,6 +18,7 @@ from scipy import special
 from causalimpute.arrays import Array
 from causalimpute.display.report import format_number
 from causalimpute.exceptions import CausalImputeError, check_number, unknown
+from causalimpute.parallel import pytensor_lock
 
 _OWN_NAMES = ("Default", "LogFlat")
 _NATIVE_PARAMETERS = {
@@ -35,7 +35,6 @@ UNDECLARED_SUPPORT: dict[str, Callable[[dict[str, float]], tuple[float, float]]]
     "VonMises": lambda params: (-math.pi, math.pi),
     "Wald": lambda params: (params.get("alpha", 0.0), math.inf),
 }
-_graph_lock = threading.RLock()  # PyTensor functions keep their inputs in shared storage
 
 
 class Prior:
@@ -168,7 +167,7 @@ def draw(prior: Prior, size: int, rng: np.random.Generator) -> Array:
     if not _is_native(prior):
         import pymc as pm
 
-        with _graph_lock:
+        with pytensor_lock:
             variable = getattr(pm, prior.name).dist(**_tensors(prior.params), shape=size)
             return pm.draw(variable, random_seed=rng, mode="FAST_COMPILE")
     if prior.name == "Exponential":
@@ -208,7 +207,7 @@ def _tensors(params: dict[str, float]) -> dict[str, Any]:
 
 
 def _evaluate(prior: Prior, x: Array) -> tuple[Array, Array]:
-    with _graph_lock, np.errstate(all="ignore"):
+    with pytensor_lock, np.errstate(all="ignore"):
         values = (prior.params[key] for key in prior.form[1])
         density, ends = _interpreted(prior.form)(np.ravel(x).astype(float), *values)
     return np.where(np.isnan(density), -np.inf, density).reshape(np.shape(x)), ends

@@ -24,7 +24,7 @@ from causalimpute.exceptions import CausalImputeError
 from causalimpute.families.base import Parameters
 from causalimpute.families.graphs import NumpyFunction, is_random
 from causalimpute.families.inversion import FAR, Batch, Curve, summed_log_cdf
-from causalimpute.parallel import by_cloudpickle
+from causalimpute.parallel import by_cloudpickle, pytensor_lock
 
 
 class Distribution:
@@ -117,7 +117,8 @@ class Distribution:
 
     def _curve(self, graph: Callable[[Any, Any], Any], dtype: str) -> Curve:
         value = pt.vector("value", dtype=dtype)
-        return self._function(graph(self._rv, value), value)
+        with pytensor_lock:
+            return self._function(graph(self._rv, value), value)
 
     @cached_property
     def _log_density(self) -> Curve:

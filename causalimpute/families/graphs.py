@@ -22,6 +22,7 @@ from pytensor.tensor.random.op import RandomVariable
 
 from causalimpute.arrays import Array
 from causalimpute.exceptions import CausalImputeError
+from causalimpute.parallel import pytensor_lock
 
 # PyTensor would run these one value at a time in Python.
 _VECTORISED: dict[type, Callable[..., Any]] = {
@@ -46,7 +47,8 @@ class NumpyFunction:
         generators = [v for v in ancestors(outputs) if isinstance(v, SharedVariable)]
         graph = FunctionGraph([*inputs, *generators], list(outputs))
         # Rewrites for C look for a BLAS library to link to, and warn if there is none.
-        rewrite_graph(graph, include=_REWRITES, exclude=["cxx_only"])
+        with pytensor_lock:
+            rewrite_graph(graph, include=_REWRITES, exclude=["cxx_only"])
         if any(map(is_random, graph.variables)):
             raise NotImplementedError("The graph is random.")
         for node in graph.toposort():
@@ -54,9 +56,13 @@ class NumpyFunction:
                 quick = _VECTORISED[type(node.op.scalar_op)](*node.inputs)
                 graph.replace(node.out, quick.astype(node.out.dtype))
         self._dtypes = [variable.dtype for variable in inputs]
-        self._function = pytensor.function(
-            graph.inputs[: len(inputs)], graph.outputs, Mode("py", None), on_unused_input="ignore"
-        )
+        with pytensor_lock:
+            self._function = pytensor.function(
+                graph.inputs[: len(inputs)],
+                graph.outputs,
+                Mode("py", None),
+                on_unused_input="ignore",
+            )
         # A PyTensor function keeps its working values, so each thread borrows a copy.
         self._idle: SimpleQueue[Any] = SimpleQueue()
 
@@ -64,7 +70,8 @@ class NumpyFunction:
         try:
             function = self._idle.get_nowait()
         except Empty:
-            function = self._function.copy()
+            with pytensor_lock:
+                function = self._function.copy()
         try:
             with np.errstate(all="ignore"):
                 return function(*map(np.asarray, arrays, self._dtypes))

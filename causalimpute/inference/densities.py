@@ -16,6 +16,7 @@ from causalimpute.inference.pymc_model import build_prior_model
 from causalimpute.inference.sampler import beyond_kernel
 from causalimpute.inference.variables import vectors
 from causalimpute.outcome_model import OutcomeModel
+from causalimpute.parallel import pytensor_lock
 from causalimpute.posterior import Posterior
 from causalimpute.spec import Regression
 
@@ -93,10 +94,11 @@ def log_prior_group(posterior: Posterior) -> xr.Dataset:
     """ArviZ's group, with a variable for each free one of the PyMC model."""
     import pymc as pm
 
-    return pm.stats.compute_log_prior(
-        to_datatree(posterior),
-        model=build_prior_model(posterior.spec),
-        extend_inferencedata=False,
-        progressbar=False,
-        compile_kwargs={"mode": "FAST_COMPILE"},
-    )
+    with pytensor_lock:
+        return pm.stats.compute_log_prior(
+            to_datatree(posterior),
+            model=build_prior_model(posterior.spec),
+            extend_inferencedata=False,
+            progressbar=False,
+            compile_kwargs={"mode": "FAST_COMPILE"},
+        )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -14,14 +13,13 @@ from causalimpute.exceptions import CausalImputeError
 from causalimpute.families import NUMPY, Likelihood
 from causalimpute.inference.coordinates import Layout, choose_coordinates, unpack
 from causalimpute.inference.sampler import Draws, Sampler, beyond_kernel
-from causalimpute.parallel import progress, serial_blas, thread_count
+from causalimpute.parallel import progress, pytensor_lock, serial_blas, thread_count
 from causalimpute.posterior import Settings
 from causalimpute.priors import log_density_graph
 from causalimpute.spec import Regression
 
 _SERIAL_ROWS = 300
 _compiled: dict[Layout, Any] = {}
-_compile_lock = threading.Lock()
 _STATISTICS = {
     "diverging": "diverging",
     "acceptance_rate": "mean_tree_accept",
@@ -114,7 +112,7 @@ def _run(compiled: Any, label: str | None, **settings: Any) -> Any:
 def compiling() -> Iterator[None]:
     """Around PyTensor's compiler, which keeps its code on disk and is not for several threads."""
     try:
-        with _compile_lock, np.errstate(all="ignore"):  # it does sums with infinite bounds
+        with pytensor_lock, np.errstate(all="ignore"):  # it does sums with infinite bounds
             yield
     except OSError as error:
         raise CausalImputeError(

@@ -8,6 +8,7 @@ from causalimpute.inference.datatree import flattened
 from causalimpute.inference.pymc_model import build_prior_model
 from causalimpute.inference.sampling import check_size
 from causalimpute.inference.variables import kept_variables, vectors
+from causalimpute.parallel import pytensor_lock
 from causalimpute.posterior import Posterior, Run, Settings
 from causalimpute.spec import Spec
 
@@ -30,7 +31,8 @@ def draw_prior(spec: Spec, draws: int, seed: int) -> Posterior:
     model, names = build_prior_model(spec), kept_variables(spec)
     rng = generator(seed, Stream.SAMPLER)
     try:
-        drawn = pm.draw([model[n] for n in names], draws, rng, mode="FAST_COMPILE")
+        with pytensor_lock:
+            drawn = pm.draw([model[n] for n in names], draws, rng, mode="FAST_COMPILE")
     except pm.exceptions.TruncationError:
         raise CausalImputeError(
             "A prior on a scale lies almost wholly below the scale's lower bound, which leaves too "

@@ -11,6 +11,7 @@ from causalimpute.exceptions import CausalImputeError, listing
 from causalimpute.inference.datatree import values_from
 from causalimpute.inference.pymc_model import build_pymc_model
 from causalimpute.inference.variables import kept_variables
+from causalimpute.parallel import pytensor_lock
 from causalimpute.posterior import Run, Settings
 from causalimpute.spec import Spec
 
@@ -113,8 +114,9 @@ def _log_densities(model: Any, draws: Any) -> Array:
         transform = model.rvs_to_transforms[rv]
         value = rv if transform is None else transform.forward(rv, *rv.owner.inputs)
         unconstrained[model.rvs_to_values[rv].name] = value
-    point_at = pytensor.function(model.free_RVs, list(unconstrained.values()), "FAST_COMPILE")
-    logp = model.compile_logp(mode="FAST_COMPILE")
+    with pytensor_lock:
+        point_at = pytensor.function(model.free_RVs, list(unconstrained.values()), "FAST_COMPILE")
+        logp = model.compile_logp(mode="FAST_COMPILE")
     series = [draws[rv.name].values[0] for rv in model.free_RVs]
     return np.array([logp(dict(zip(unconstrained, point_at(*draw)))) for draw in zip(*series)])
 
@@ -129,7 +131,8 @@ def _same_likelihood(original: Any, sampled: Any, idata: Any) -> bool:
     for model in map(remove_value_transforms, (original, sampled)):
         graph = model.logp(vars=[model["y"]], sum=False)[0]
         point = {v: draws[v.name].values[0, 0] for v in model.value_vars if v.name in draws}
-        densities.append(graph.eval(point, mode="FAST_COMPILE", on_unused_input="ignore"))
+        with pytensor_lock:
+            densities.append(graph.eval(point, mode="FAST_COMPILE", on_unused_input="ignore"))
     return densities[0].shape == densities[1].shape and np.allclose(*densities)
 
 

@@ -1,9 +1,11 @@
 """Families made from PyMC's distributions, against SciPy's and against their own draws."""
 
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 import pytest
 from scipy import special, stats
@@ -115,6 +117,20 @@ def test_threads_can_share_one():
     with ThreadPoolExecutor(4) as pool:
         found = list(pool.map(lambda block: family.from_score(block, P), z))
     np.testing.assert_array_equal(found, family.from_score(z, P))
+
+
+def test_threads_leave_pytensors_mode_as_it_was():
+    """Left in an interpreted mode, the user's next `pm.sample` would take many minutes."""
+    before, interval = pytensor.config.mode, sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        for _ in range(10):
+            inputs = [pt.dvector() for _ in range(4)]
+            with ThreadPoolExecutor(4) as pool:
+                list(pool.map(lambda v: NumpyFunction([v], [pt.exp(v) + 1]), inputs))
+            assert pytensor.config.mode == before
+    finally:
+        sys.setswitchinterval(interval)
 
 
 def test_refusals():

@@ -213,12 +213,14 @@ def test_the_passes_are_those_that_the_manual_lists(data):
     )
     res = fit(FORMULA, frame)
     assert sorted(reads) == [0, 0, 0, 200, 200, 400, 400, 600, 600, 600]  # the ends once more
-    res.summary(), res.ate(), res.att(), res.impute(0.5).att(), res.impute(0.5).to_frame()
+    res.summary(), res.ate(), res.impute(0.5).ate(), res.impute(0.5).to_frame()
     assert reads.count(200) == 3
+    res.att(), res.atc(), res.impute(0.5).att()
+    assert reads.count(200) == 4
     res.ate(by="site"), res.arm_means(by="site")
-    assert reads.count(200) == 5
-    res.att(by="site"), res.atc(by="site")
     assert reads.count(200) == 6
+    res.att(by="site"), res.atc(by="site")
+    assert reads.count(200) == 7
 
 
 def test_what_is_kept_does_not_grow_with_the_rows():
