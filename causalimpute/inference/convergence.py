@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import threading
+
 import numpy as np
 import pandas as pd
 
 from causalimpute.arrays import Array, blocks
 from causalimpute.exceptions import CausalImputeError, listing
 from causalimpute.outcome_model import OutcomeModel
-from causalimpute.parallel import map_threads
 from causalimpute.posterior import Posterior
 
 MAX_R_HAT = 1.01
 MIN_ESS = 400
 _LEAST_DRAWS = 100
+# ArviZ's ESS turns off the process's warnings and then restores them. Two threads at once would
+# leave them off, and with them our warning that the chains did not converge.
+_lock = threading.Lock()
 
 
 def require_draws(posterior: OutcomeModel, what: str) -> None:
@@ -43,7 +47,8 @@ def diagnose(draws: Array, chains: int) -> pd.DataFrame:
 
     if series.shape[2] < 8:
         return pd.DataFrame(np.nan, range(len(series)), ["ess", "r_hat"])
-    rows = np.concatenate(map_threads(work, blocks(len(series), 16), None))
+    with _lock:
+        rows = np.concatenate([work(block) for block in blocks(len(series), 16)])
     return pd.DataFrame(rows, columns=["ess", "r_hat"])
 
 

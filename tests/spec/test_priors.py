@@ -171,5 +171,5 @@ def test_nearly_collinear_columns_leave_the_prior_of_the_effect_as_it_was(nsw):
 
 def test_a_fit_knows_whether_we_chose_its_family(nsw, tmp_path):
     for family in (None, "gaussian"):
-        ci.Model("re78 ~ treat", nsw, family=family).fit(10).save(tmp_path / "fit.nc")
+        ci.Model("re78 ~ treat", nsw, family=family).fit(random_seed=1).save(tmp_path / "fit.nc")
         assert ci.load(tmp_path / "fit.nc").outcome_model.family_is_default == (family is None)
