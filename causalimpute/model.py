@@ -10,7 +10,7 @@ from formulaic.utils.context import capture_context
 from causalimpute.arrays import Seed, as_seed
 from causalimpute.checks.overlap import Overlap, overlap
 from causalimpute.checks.prior_predictive import PriorPredictive
-from causalimpute.design import Options, read_design
+from causalimpute.design import Options, Weighting, read_design
 from causalimpute.display.report import Report, Reported
 from causalimpute.exceptions import ConvergenceWarning, check_choice, check_flag, warn
 from causalimpute.families import Likelihood, as_family
@@ -62,9 +62,16 @@ class Model(Reported):
     event
         Which value of a two-valued outcome is the event, unless it is 1 or True.
     exposure
-        For counts, the column of each unit's exposure.
+        With a log link, the column of each unit's exposure, to which its mean is proportional.
     sigma
         Terms, as ``"x + tier"``, in which the log of the scale is linear within each arm.
+    weights
+        The column that says how many identical units each row stands for.
+    trials
+        The column of units among which the outcome counts events, as visitors for conversions.
+    sampling_weights
+        The column of survey weights, of any scale. They define the population of the population
+        effects, and leave the likelihood alone.
 
     Examples
     --------
@@ -88,6 +95,9 @@ class Model(Reported):
         event: Any = None,
         exposure: str | None = None,
         sigma: str | None = None,
+        weights: str | None = None,
+        trials: str | None = None,
+        sampling_weights: str | None = None,
     ) -> None:
         check_choice("variance", variance, ["separate", "pooled"])
         check_choice("missing", missing, ["raise", "drop", "impute"])
@@ -104,6 +114,7 @@ class Model(Reported):
             binary,
             capture_context(1),
             sigma=sigma,
+            weighting=Weighting(weights, trials, sampling_weights),
         )
         design = read_design(
             formula, data, options, None if chosen is None or chosen.linear else chosen.name

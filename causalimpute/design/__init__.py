@@ -6,6 +6,7 @@ from causalimpute.design.new_units import encode_new
 from causalimpute.design.reading import read_design
 from causalimpute.design.rows import Rows, Units
 from causalimpute.design.source import Source, Subgroups
+from causalimpute.design.weights import Weighting
 
 __all__ = [
     "Design",
@@ -16,6 +17,7 @@ __all__ = [
     "Source",
     "Subgroups",
     "Units",
+    "Weighting",
     "build_design",
     "encode_new",
     "own_rows",

@@ -72,7 +72,11 @@ def choose_treatment(
     first = formula.variables[0]
     values = {name: _few_values(frame[name]) for name in formula.variables}
     named = [name for name in formula.variables if _TREATMENT_NAME.fullmatch(name.strip())]
-    if named == [first] and values[first] and not _looks_continuous(len(values[first]), len(frame)):
+    if (
+        named == [first]
+        and values[first]
+        and not _looks_continuous(formula, len(values[first]), len(frame))
+    ):
         return first
     candidates = [name for name, seen in values.items() if len(seen) == 2]
     if first in candidates:
@@ -83,7 +87,7 @@ def choose_treatment(
         return first
     if len(values[first]) == 1:
         raise _one_arm(first, values[first])
-    if len(values[first]) > 2 and not _looks_continuous(len(values[first]), len(frame)):
+    if len(values[first]) > 2 and not _looks_continuous(formula, len(values[first]), len(frame)):
         _check_labels(first, values[first], control)
         # A column of numbers is more often a covariate, so it is not the example.
         candidates.insert(len(candidates) if is_numeric(frame[first]) else 0, first)
@@ -105,8 +109,8 @@ def _few_values(column: pd.Series) -> list[Any]:
     return list(head if len(head) > MAX_ARMS else column.dropna().unique()[: MAX_ARMS + 1])
 
 
-def _looks_continuous(values: int, rows: int) -> bool:
-    return values > MAX_ARMS or (values > 3 and 2 * values > rows)
+def _looks_continuous(formula: Formula, values: int, rows: int) -> bool:
+    return values > MAX_ARMS or (values > 3 and 2 * values > rows and not formula.weighting.counted)
 
 
 def _check_labels(name: str, labels: list[Any], control: Any) -> None:
@@ -148,7 +152,7 @@ def settle_arms(formula: Formula, column: pd.Series, control: Any) -> Arms:
     numeric = all(isinstance(label, int | float) for label in labels)
     if len(labels) < 2:
         raise _one_arm(name, labels)
-    if _looks_continuous(len(labels), len(column)):
+    if _looks_continuous(formula, len(labels), len(column)):
         raise CausalImputeError(
             f"The treatment {name!r} has {len(labels):,} distinct values in {len(column):,} rows, "
             f"so it looks continuous. Group it into at most {MAX_ARMS} arms, as with pd.cut."

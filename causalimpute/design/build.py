@@ -13,7 +13,7 @@ import pandas as pd
 from causalimpute.arrays import Array
 from causalimpute.design import centring
 from causalimpute.design.arms import choose_treatment, refuse_typos, settle_arms
-from causalimpute.design.coding import refuse_infinite
+from causalimpute.design.coding import learn_from_units, refuse_infinite
 from causalimpute.design.containers import Design, Grouping, ScaleTerms
 from causalimpute.design.encoder import Encoder, Values
 from causalimpute.design.formula import Formula, parse_formula
@@ -32,6 +32,7 @@ from causalimpute.design.screening import Screened, refuse_gaps, screen
 from causalimpute.design.table import Table, as_column, with_columns
 from causalimpute.design.transforms import State
 from causalimpute.design.triangle import merge
+from causalimpute.design.weights import UNWEIGHTED, Weighting
 from causalimpute.exceptions import CausalImputeError, RedundantColumnWarning, listing, warn
 from causalimpute.parallel import serial_blas
 
@@ -53,6 +54,7 @@ class Options:
     caller: str = "Model"  # what the user called, so that errors offer only what it takes
     sigma: str | None = None  # the terms of the regression for the scale
     randomized: bool = True  # False if, unknown to the formula, units were not assigned singly
+    weighting: Weighting = UNWEIGHTED
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ class Reader:
     def read(self, screened: Screened, values: Values | None = None) -> Rows:
         encoder, frame = self.encoder, screened.frame
         outcome = encoder.formula.outcome
-        column = as_outcome(outcome.text, outcome.evaluate(_known(screened), self.outcome_state))
+        column = _known_outcomes(encoder.formula, screened, self.outcome_state)
         known = outcome_values(outcome.text, column, self.outcome_levels)
         refuse_infinite(outcome.text, known)
         y = np.full(len(frame), np.nan)
@@ -75,7 +77,16 @@ class Reader:
         basis = encoder.basis(frame, arm, values)
         groups = encoder.group_codes(frame, [name for name, _ in encoder.group_columns])
         units = Units(basis, encoder.offset(frame), groups)
-        return Rows(units, y, arm, screened.data)
+        count, survey = screened.count, encoder.formula.weighting.survey(frame, screened.count)
+        return Rows(
+            units,
+            y,
+            arm,
+            screened.data,
+            count=count,
+            source=screened.source,
+            sampling_weight=survey,
+        )
 
 
 @serial_blas()
@@ -90,6 +101,7 @@ def build_design(text: str, data: Any, options: Options) -> Design:
         options.exposure,
         index.names,
         sigma=options.sigma,
+        weighting=options.weighting,
     )
     data = table.having(name for name in formula.columns if name in columns)
     callers_arrays = {
@@ -104,7 +116,7 @@ def build_design(text: str, data: Any, options: Options) -> Design:
     refuse_gaps(screened.gaps, treatment, options.missing, formula, options.caller)
     reader, values = settle(formula, screened, treatment, options, defaultdict(dict))
     rows = replace(reader.read(screened, values), native=table.native)
-    origin = centre_basis(rows.units.basis)
+    origin = centre_basis(rows.units.basis, rows.count)
     arms = len(reader.encoder.arms.labels)
     factors, counts = rows.factors(arms)[0], rows.counts(arms)[0]
     return assemble(reader, factors, counts, origin, screened, options, rows)
@@ -118,6 +130,11 @@ def find_treatment(formula: Formula, frame: pd.DataFrame, options: Options) -> s
         raise CausalImputeError(
             f"The treatment {treatment!r} cannot also be the outcome, a grouping or the exposure."
         )
+    for argument, name in formula.weighting.given.items():
+        if name == treatment or name == formula.outcome.text:
+            raise CausalImputeError(
+                f"{name!r} cannot be both {argument}= and the treatment or the outcome."
+            )
     if any(treatment in factor.columns for term in formula.scale for factor in term):
         raise CausalImputeError(
             f'Remove the treatment {treatment!r} from sigma=: under variance="separate", each arm '
@@ -126,8 +143,14 @@ def find_treatment(formula: Formula, frame: pd.DataFrame, options: Options) -> s
     return treatment
 
 
-def _known(screened: Screened) -> pd.DataFrame:
-    return screened.frame if screened.observed.all() else screened.frame[screened.observed]
+def _known_outcomes(formula: Formula, screened: Screened, state: State) -> pd.Series:
+    seen, outcome = screened.observed, formula.outcome
+    if screened.event is not None:
+        return pd.Series(screened.event[seen])
+    frame = screened.frame if seen.all() else screened.frame[seen]
+    if screened.count is not None and not state:
+        learn_from_units(outcome, frame, screened.count[seen], state)
+    return as_outcome(outcome.text, outcome.evaluate(frame, state))
 
 
 def settle(
@@ -142,18 +165,23 @@ def settle(
     frame, outcome = screened.frame, formula.outcome
     refuse_lost_arms(screened.gaps, frame[treatment])
     arms = settle_arms(formula, frame[treatment], options.control)
-    column = as_outcome(outcome.text, outcome.evaluate(_known(screened), states[outcome.text]))
+    column = _known_outcomes(formula, screened, states[outcome.text])
     if column.dtype.kind == "f":
         refuse_infinite(outcome.text, column.to_numpy())
+    if screened.event is not None and (options.binary is False or options.event is not None):
+        raise CausalImputeError(
+            "With trials=, the outcome counts events and each unit has one or none. Leave out "
+            "family= and event=. For a total over the units' visits or time, use exposure=."
+        )
     levels = settle_event(outcome.text, column, options.event, options.binary)
     encoder = Encoder(formula, arms)
-    values = encoder.fit(frame, arms.codes(frame[treatment]), states)
+    values = encoder.fit(frame, arms.codes(frame[treatment]), states, screened.count)
     return Reader(encoder, levels, states[outcome.text]), values
 
 
-def centre_basis(basis: Array) -> Array:
+def centre_basis(basis: Array, count: Array | None = None) -> Array:
     """Subtract the covariates' means in place, and return them."""
-    origin = np.array([0.0, *(column.mean() for column in basis.T[1:])])
+    origin = np.array([0.0, *(np.average(column, weights=count) for column in basis.T[1:])])
     basis -= origin
     return origin
 
@@ -226,6 +254,7 @@ def assemble(
         arms=arms.labels,
         outcome_levels=reader.outcome_levels,
         exposure=formula.exposure,
+        weighting=formula.weighting,
         columns=tuple(formula.columns),
         coefs=tuple(names),
         terms=tuple(fixed.terms[j] for j in keep),

@@ -27,10 +27,12 @@ from causalimpute.design.labels import (
 from causalimpute.design.names import quoted
 from causalimpute.design.term_count import MAX_COLUMNS
 from causalimpute.design.transforms import State
+from causalimpute.design.weights import stand_ins
 from causalimpute.exceptions import CausalImputeError
 
 # Past this a square overflows. Such values are codes for "missing", as Stata's 8.99e307 is.
 _HUGE = 1e100
+_UNITS_TO_LEARN_FROM = 200_000
 
 
 class NotFiniteError(CausalImputeError):
@@ -189,12 +191,41 @@ class Coding:
         return values
 
 
+def learn_from_units(factor: Expression, frame: pd.DataFrame, count: Array, state: State) -> None:
+    """Let transforms learn from the units that the rows stand for, as knots and means must."""
+    if factor.code is None:
+        return
+    _evaluate(factor, frame, learnt := {})
+    frame = frame[list(factor.columns)]
+    if learnt:
+        units = frame.iloc[stand_ins(count, _UNITS_TO_LEARN_FROM)]
+        _evaluate(factor, units.reset_index(drop=True), state)
+    # Anything else that looks at other rows, as `x > x.median()` does, would count rows.
+    rows = stand_ins(count, 4 * len(frame) + 1000)
+    alone, among = (
+        np.asarray(_as_frame(_evaluate(factor, f, state)))
+        for f in (frame, frame.iloc[rows].reset_index(drop=True))
+    )
+    same = np.allclose if alone.dtype.kind == "f" else np.array_equal
+    if len(among) == len(rows) and not pd.isna(alone).any() and not same(alone[rows], among):
+        raise CausalImputeError(
+            f"{factor.text} depends on other rows than a unit's own, and would count each row "
+            "once, however many units it stands for. Use center() or scale(), which count the "
+            "units, or compute the column beforehand."
+        )
+
+
 def _evaluate(factor: Expression, frame: pd.DataFrame, state: State) -> Any:
     for name in sorted(factor.arithmetic - factor.filled):
         # An expression such as `x > 0` would hide an infinity.
         if frame[name].dtype.kind == "f":
             refuse_infinite(name, frame[name].to_numpy())
     return factor.evaluate(frame, state)
+
+
+def _as_frame(raw: Any) -> pd.DataFrame:
+    plain = getattr(raw, "__wrapped__", raw)
+    return pd.DataFrame(_spread(raw) if isinstance(plain, dict) else np.atleast_1d(plain))
 
 
 def _spread(raw: Any) -> dict[Any, Any]:

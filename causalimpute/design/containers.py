@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +15,7 @@ from causalimpute.design.frames import Gaps
 from causalimpute.design.rows import Rows
 from causalimpute.design.source import InMemory, Source
 from causalimpute.design.triangle import merge
+from causalimpute.design.weights import UNWEIGHTED, Weighting
 from causalimpute.exceptions import CausalImputeError, unknown
 
 if TYPE_CHECKING:
@@ -67,6 +68,7 @@ class Design:
     encoder: Encoder | None = field(repr=False)  # None after loading without the formula
     partitions: Partitions | None = field(default=None, repr=False)
     scale_terms: ScaleTerms | None = None
+    weighting: Weighting = UNWEIGHTED
     # Results that follow from the design alone. Refits share them, as `replace` keeps the dict.
     cache: dict[Any, Any] = field(default_factory=dict, repr=False, compare=False)
 
@@ -109,6 +111,20 @@ class Design:
     def whole(self) -> Array:
         """The factor of the basis over all units."""
         return merge(self.factors[:, :-1, :-1])
+
+    @cached_property
+    def expanded(self) -> Design:
+        """The same experiment with a row for each unit, for work that cannot use the counts."""
+        if self.in_memory is None or self.rows.count is None:
+            return self
+        return replace(self, in_memory=self.rows.expanded(), cache={})
+
+    @cached_property
+    def unsurveyed(self) -> Design:
+        """Without the sampling weights: the population is then one of units like these."""
+        if self.in_memory is None or self.rows.sampling_weight is None:
+            return self
+        return replace(self, in_memory=replace(self.rows, sampling_weight=None), cache={})
 
     def arm_position(self, label: Any) -> int:
         if label not in self.arms:

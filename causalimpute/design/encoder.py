@@ -22,7 +22,7 @@ from formulaic.parser.types import Term as FormulaicTerm
 
 from causalimpute.arrays import Array
 from causalimpute.design.arms import Arms
-from causalimpute.design.coding import Coding, NotFiniteError, refuse_infinite
+from causalimpute.design.coding import Coding, NotFiniteError, learn_from_units, refuse_infinite
 from causalimpute.design.formula import Formula, Term
 from causalimpute.design.labels import (
     check_labels,
@@ -75,11 +75,15 @@ class Encoder:
     group_columns: list[tuple[str, Columns]] = field(default_factory=list)  # with the grouping
     group_levels: dict[str, pd.Index] = field(default_factory=dict)
 
-    def fit(self, frame: pd.DataFrame, arm: Array, states: dict[str, State]) -> Values:
+    def fit(
+        self, frame: pd.DataFrame, arm: Array, states: dict[str, State], count: Array | None = None
+    ) -> Values:
         """Learn levels and transforms from `frame`, and return its factors' values."""
         values: Values = {}
         observed = self.arms.assign(frame, arm)
         for factor in self.formula.factors:
+            if count is not None:
+                learn_from_units(factor, observed, count, states[factor.text])
             coding, values[factor.text, None] = Coding.fit(factor, observed, states[factor.text])
             self.codings[factor.text] = coding
         row = frame.iloc[:1]

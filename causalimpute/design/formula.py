@@ -17,6 +17,7 @@ from formulaic.parser.types import ASTNode, Token
 from causalimpute.design.expression import Expression, Scope
 from causalimpute.design.names import quoted
 from causalimpute.design.term_count import multiplied, refuse_many_terms, syntax_nodes
+from causalimpute.design.weights import COUNTS_SPELLING, UNWEIGHTED, Weighting
 from causalimpute.exceptions import CausalImputeError
 
 type Term = tuple[Expression, ...]  # a product of factors; () is the intercept
@@ -48,6 +49,7 @@ class Formula:
     exposure: str | None
     sigma: str | None = None
     scale: tuple[Term, ...] = ()  # the terms of `sigma`, after an intercept
+    weighting: Weighting = UNWEIGHTED
 
     @property
     def factors(self) -> list[Expression]:
@@ -64,7 +66,9 @@ class Formula:
     @property
     def columns(self) -> list[str]:
         used = [name for factor in (self.outcome, *self.factors) for name in factor.columns]
-        return list(dict.fromkeys(used + self.labels_and_exposure))
+        return list(
+            dict.fromkeys([*used, *self.labels_and_exposure, *self.weighting.given.values()])
+        )
 
 
 def parse_formula(
@@ -76,6 +80,7 @@ def parse_formula(
     index_names: Sequence[Any] = (),
     partial: bool = False,
     sigma: str | None = None,
+    weighting: Weighting = UNWEIGHTED,
 ) -> Formula:
     if not isinstance(text, str):
         raise CausalImputeError(
@@ -87,7 +92,7 @@ def parse_formula(
         raise CausalImputeError('sigma= is text, as sigma="x + tier".')
     scope = Scope(tuple(columns), rows, context, {}, tuple(index_names), partial)
     with _explaining(text, columns):
-        formula = _Parser(text, scope).formula(exposure)
+        formula = _Parser(text, scope).formula(exposure, weighting)
     if sigma is not None:
         with _explaining(sigma, columns):
             formula = replace(formula, sigma=sigma, scale=_Parser(sigma, scope).scale(formula))
@@ -146,8 +151,9 @@ class _Parser:
         self.quoted[alias] = name
         return alias
 
-    def formula(self, exposure: str | None) -> Formula:
+    def formula(self, exposure: str | None, weighting: Weighting) -> Formula:
         left, right = self._sides()
+        _refuse_foreign_counts(left)
         arithmetic = any(token.kind.value == "operator" for token in tokenize(left))
         outcome = [] if arithmetic else [term for term in self._terms(left) if term]
         if len(outcome) != 1 or len(outcome[0]) != 1 or not outcome[0][0].columns:
@@ -159,6 +165,8 @@ class _Parser:
         if exposure is not None:
             exposure = Expression.bare(exposure, self.scope).columns[0]
         taken = {*outcome[0][0].columns, *(name for g in groups for name in g.by), exposure}
+        named = {k: Expression.bare(n, self.scope).columns[0] for k, n in weighting.given.items()}
+        taken |= set(named.values())
         terms = self._terms(right, [name for name in self.scope.columns if name not in taken])
         variables = dict.fromkeys(name for term in terms for f in term for name in f.columns)
         if set(outcome[0][0].columns) <= set(variables):
@@ -166,7 +174,8 @@ class _Parser:
                 f"The outcome {outcome[0][0].text} also appears after the ~. Remove it there."
             )
         ordered = tuple(sorted(terms, key=len))
-        return Formula(self.text, outcome[0][0], ordered, groups, tuple(variables), exposure)
+        parts = self.text, outcome[0][0], ordered, groups, tuple(variables), exposure
+        return Formula(*parts, weighting=Weighting(**named))
 
     def scale(self, formula: Formula) -> tuple[Term, ...]:
         """The terms of `sigma=`. Each arm has its own intercept, whatever is written."""
@@ -269,6 +278,17 @@ class _Parser:
 
     def _restore(self, code: str) -> str:
         return re.sub(r"_quoted[0-9a-f]*_", lambda m: f"`{self.quoted[m[0]]}`", code)
+
+
+def _refuse_foreign_counts(left: str) -> None:
+    """The spellings of brms, R's glm and Bambi."""
+    if re.search(r"\|\s*trials\s*\(|^\s*(cbind|p|prop|proportion)\s*\(.*,", left):
+        raise CausalImputeError(COUNTS_SPELLING)
+    if re.search(r"\|\s*weights\s*\(", left):
+        raise CausalImputeError(
+            'Write the outcome alone before the ~. Pass weights="n" for rows that stand for n '
+            'units, or sampling_weights="w" for survey weights.'
+        )
 
 
 def _bars(source: str) -> Iterator[tuple[int, int, int]]:

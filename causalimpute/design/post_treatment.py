@@ -30,6 +30,7 @@ class _Covariates:
     names: list[str]  # the factor of each column
     values: list[Array]  # in the rows at hand: all of them, or a Dask frame's examples
     arm: Array  # of those rows
+    count: Array  # of those rows' units
     cluster: Array | None  # of those rows, if whole groups were assigned
     sizes: Array  # (arms,), over all the rows, as are the next two
     means: Array  # (arms, columns)
@@ -50,7 +51,9 @@ class _Covariates:
 
     def assigned(self, rows: Array) -> int:
         """How many units, or clusters, these rows belong to."""
-        return int(rows.sum()) if self.cluster is None else len(pd.unique(self.cluster[rows]))
+        if self.cluster is None:
+            return int(self.count @ rows)
+        return len(pd.unique(self.cluster[rows]))
 
 
 def refuse_post_treatment(
@@ -100,7 +103,8 @@ def _gather(encoder: Encoder, factors: Array, counts: Array, examples: Rows) -> 
     factors[:, :, 0] -= roots * means
     products = np.array([sum(part.T @ part for part in factors[:, k]) for k in range(arms)])
     values = [examples.units.basis[:, column] for column in columns]
-    return _Covariates(names, values, examples.arm, _clusters(examples), sizes, means, products)
+    at_hand = values, examples.arm, examples.sizes, _clusters(examples)
+    return _Covariates(names, *at_hand, sizes, means, products)
 
 
 def _clusters(rows: Rows) -> Array | None:
@@ -132,7 +136,8 @@ def _is_no_coincidence(covariates: _Covariates, j: int, i: int, randomized: bool
         return False
     for k in np.flatnonzero(~covariates.constant[:, j]):
         own, values = covariates.arm == k, covariates.values[i]
-        levels, counts = np.unique(values[own], return_counts=True)
+        levels, level = np.unique(values[own], return_inverse=True)
+        counts = np.bincount(level, covariates.count[own])
         unusual = covariates.assigned(own & (values != levels[counts.argmax()]))
         if len(levels) >= 4 or (randomized and unusual >= 10):
             return True

@@ -8,12 +8,18 @@ from causalimpute.design.build import Options, build_design
 from causalimpute.design.containers import Design
 from causalimpute.design.partitioned.build import build_partitioned, refuse_family
 from causalimpute.design.table import is_dask
+from causalimpute.exceptions import CausalImputeError
 
 
 def read_design(text: str, data: Any, options: Options, needs_rows: str | None = None) -> Design:
     """`needs_rows` names the family, if it cannot be fitted from the R factors alone."""
     if not is_dask(data):
         return build_design(text, data, options)
+    if given := options.weighting.given:
+        raise CausalImputeError(
+            f"{next(iter(given))}= needs a frame in memory. Pass data.compute(); for counts, first "
+            "add up the rows that are alike, as data.groupby([...]).sum().reset_index()."
+        )
     if needs_rows is not None:
         raise refuse_family(needs_rows)
     return build_partitioned(text, data, options)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from causalimpute.design.triangle import reduce_strata
 from causalimpute.exceptions import CausalImputeError, listing
 
 MAX_SUBGROUPS = 5_000
+MAX_EXPANDED_VALUES = 50_000_000
 MAX_ARM_COLUMNS = 4_000  # arms x distinct columns: a fit's time grows about as its cube
 MAX_SUBGROUP_SQUARES = 100_000_000
 
@@ -58,7 +59,7 @@ class Units:
 
 @dataclass(frozen=True)
 class Rows:
-    """The units of the experiment."""
+    """The units of the experiment. A row is one unit, or `count` identical ones."""
 
     units: Units
     y: Array  # NaN where the outcome is missing
@@ -66,6 +67,60 @@ class Rows:
     data: pd.DataFrame  # the user's index and columns for these rows: at least those of the formula
     from_file: bool = False  # if so, `data` has only the columns that were saved
     native: Any = None  # the polars or Arrow frame that holds the other columns
+    count: Array | None = None  # whole numbers above zero
+    source: Array | None = None  # under trials=, the user's row that each is part of, from 0 up
+    sampling_weight: Array | None = None  # of each unit, with a mean of one over the units
+
+    @property
+    def sizes(self) -> Array:
+        """The number of units in each row."""
+        return np.ones(len(self.y), np.int64) if self.count is None else self.count
+
+    @property
+    def mass(self) -> Array | None:
+        """How much of the population each row stands for, unless all stand for as much."""
+        return self.count if self.sampling_weight is None else self.sampling_weight * self.sizes
+
+    @property
+    def leading(self) -> Array | slice:
+        """The first part of each of the user's rows."""
+        if self.source is None:
+            return slice(None)
+        return np.flatnonzero(np.diff(self.source, prepend=-1))
+
+    @property
+    def index(self) -> pd.Index:
+        """The labels of the user's rows."""
+        return self.data.index[self.leading]
+
+    def per_row(self, values: Array) -> Array:
+        """From a unit's value in each row (rows, ...) to the outcome's scale in the user's rows.
+
+        Under trials= that is the total over the row's units.
+        """
+        if self.source is None:
+            return values
+        return np.add.reduceat((values.T * self.sizes).T, np.asarray(self.leading))
+
+    def take(self, rows: Array) -> Rows:
+        names = "y", "arm", "count", "source", "sampling_weight"
+        arrays = {name: a[rows] for name in names if (a := getattr(self, name)) is not None}
+        return replace(self, units=self.units.take(rows), data=self.data.iloc[rows], **arrays)
+
+    def row_of_units(self) -> Array:
+        units, width = int(self.sizes.sum()), self.units.basis.shape[1]
+        if units * width > MAX_EXPANDED_VALUES:
+            raise CausalImputeError(
+                f"This treats the units one by one, and {units:,} units by {width} columns is past "
+                f"the limit of {MAX_EXPANDED_VALUES:,} values. Population and conditional effects "
+                "work from the counts at any size."
+            )
+        return np.repeat(np.arange(len(self.y)), self.sizes)
+
+    def expanded(self) -> Rows:
+        """A row for each unit, with the index but no column of the data."""
+        bare = replace(self, data=self.data.iloc[:, :0], count=None, source=None)
+        return bare.take(self.row_of_units())
 
     @property
     def table(self) -> Table:
@@ -84,14 +139,15 @@ class Rows:
     def counts(self, arms: int, subgroup: Array | None = None, subgroups: int = 1) -> Array:
         """The number of units by (subgroup, stratum)."""
         cell = self._cell(arms, subgroup)
-        return np.bincount(cell, minlength=subgroups * 2 * arms).reshape(subgroups, -1)
+        counts = np.bincount(cell, self.count, subgroups * 2 * arms)
+        return counts.astype(np.int64).reshape(subgroups, -1)
 
     def factors(self, arms: int, subgroup: Array | None = None, subgroups: int = 1) -> Array:
         """The R factors of `[basis, y]` by (subgroup, stratum). A missing outcome counts as 0."""
         self._refuse_size(arms, subgroups)
         y = np.where(np.isnan(self.y), 0.0, self.y)
         cell = self._cell(arms, subgroup)
-        factors = reduce_strata(self.units.basis, y, cell, subgroups * 2 * arms)
+        factors = reduce_strata(self.units.basis, y, cell, subgroups * 2 * arms, self.count)
         return factors.reshape(subgroups, 2 * arms, *factors.shape[1:])
 
     def _refuse_size(self, arms: int, subgroups: int) -> None:
@@ -126,14 +182,15 @@ class Rows:
             column = self.column(by)
         else:
             name = getattr(by, "name", None) or None
-            by = aligned("by=", as_column("by=", by), self.data.index)
+            by = aligned("by=", as_column("by=", by), index := self.index)
             shape = (len(by),) if isinstance(by, list | tuple) else np.shape(by)
-            if shape != self.y.shape:
+            if shape != index.shape:
                 raise CausalImputeError(
-                    f"by= is one column's name, or one label for each of the {len(self.y):,} units "
+                    f"by= is one column's name, or one label for each of the {len(index):,} rows "
                     'in the model. For two columns, pass by=data["a"] + " " + data["b"].'
                 )
             column = clean_column("by=", pd.Series(by)).rename(name)
+            column = column if self.source is None else column.iloc[self.source]
         return find_subgroups(column, int(column.isna().sum()))
 
 

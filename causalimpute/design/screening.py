@@ -18,7 +18,9 @@ from causalimpute.design.frames import (
     missing_rows,
 )
 from causalimpute.design.names import quoted
+from causalimpute.design.outcome import as_outcome
 from causalimpute.design.table import Table
+from causalimpute.design.weights import split_trials
 from causalimpute.exceptions import CausalImputeError
 
 
@@ -31,10 +33,15 @@ class Screened:
     observed: Array  # whether the outcome is there
     gaps: Gaps
     dropped: int
+    count: Array | None = None  # as in `Rows`, as is `source`
+    source: Array | None = None
+    event: Array | None = None  # under trials=, the outcome of each row's units
 
     def take(self, rows: Array | slice) -> Screened:
         frame = self.frame.iloc[rows].reset_index(drop=True)
-        return replace(self, data=self.data.iloc[rows], frame=frame, observed=self.observed[rows])
+        names = "observed", "count", "source", "event"
+        arrays = {name: a[rows] for name in names if (a := getattr(self, name)) is not None}
+        return replace(self, data=self.data.iloc[rows], frame=frame, **arrays)
 
 
 def screen(
@@ -44,6 +51,12 @@ def screen(
     data = table.frame
     if (empty := empty_rows(table, frame)).any():
         data, frame = data[~empty], clean_columns(data[~empty], frame)
+    count, events = formula.weighting.counts(frame), None
+    if count is not None:
+        events = _events(formula, frame, count)
+        if not (filled := count > 0).all():
+            data, frame = data[filled], clean_columns(data[filled], frame)
+            count, events = count[filled], None if events is None else events[filled]
     gaps = missing_rows(frame, formula.factors, [treatment, *formula.labels_and_exposure])
     no_outcome = missing_rows(frame[list(formula.outcome.columns)], [formula.outcome], [])
     if missing != "impute":
@@ -58,7 +71,21 @@ def screen(
     counts = count_gaps(gaps, arms)
     if gaps:
         data, frame, observed = data[keep], clean_columns(data[keep], frame), observed[keep]
-    return Screened(data, frame, observed, counts, int((~keep).sum()))
+    screened = Screened(data, frame, observed, counts, int((~keep).sum()))
+    if count is None:
+        return screened
+    if events is None:
+        return replace(screened, count=count[keep])
+    source, event, count = split_trials(events[keep], count[keep])
+    return replace(screened.take(source), count=count, source=source, event=event)
+
+
+def _events(formula: Formula, frame: pd.DataFrame, trials: Array) -> Array | None:
+    if formula.weighting.trials is None:
+        return None
+    outcome = formula.outcome
+    column = as_outcome(outcome.text, outcome.evaluate(frame, {}))
+    return formula.weighting.events(outcome.text, column, trials)
 
 
 def _complete(gaps: dict[str, Array], rows: int) -> Array:

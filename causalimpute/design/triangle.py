@@ -38,8 +38,8 @@ def merge_strata(parts: Sequence[Array]) -> Array:
     return np.stack([merge(stratum) for stratum in zip(*parts)])
 
 
-def reduce_rows(basis: Array, y: Array, members: Array) -> Array:
-    """The factor of the rows at the positions `members`."""
+def reduce_rows(basis: Array, y: Array, members: Array, count: Array | None) -> Array:
+    """The factor of the rows at the positions `members`, each taken `count` times."""
     width = basis.shape[1] + 1
     origin = y[members[0]] if len(members) else 0.0  # a large offset would cost digits
 
@@ -49,6 +49,8 @@ def reduce_rows(basis: Array, y: Array, members: Array) -> Array:
         for j, column in enumerate((*basis.T, y)):
             column.take(chosen, out=rows[:, j], mode="clip")
         rows[:, -1] -= origin
+        if count is not None:
+            rows *= np.sqrt(count[chosen])[:, None]
         pieces = blocks(len(chosen), max(_CACHED_VALUES // width, 16 * width))
         # Dask's workers hand freed memory straight back, so a copy for each piece is slow there.
         scratch, factors = np.empty(pieces[0].stop * width), []
@@ -68,9 +70,11 @@ def reduce_rows(basis: Array, y: Array, members: Array) -> Array:
 
 
 @serial_blas()
-def reduce_strata(basis: Array, y: Array, stratum: Array, strata: int) -> Array:
+def reduce_strata(
+    basis: Array, y: Array, stratum: Array, strata: int, count: Array | None = None
+) -> Array:
     """One factor for each value of `stratum` below `strata`."""
-    return np.stack([reduce_rows(basis, y, rows) for rows in members_of(stratum, strata)])
+    return np.stack([reduce_rows(basis, y, rows, count) for rows in members_of(stratum, strata)])
 
 
 def members_of(code: Array, count: int) -> list[Array]:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from causalimpute.arrays import Array
+from causalimpute.design.weights import COUNTS_SPELLING
 from causalimpute.exceptions import CausalImputeError, check_choice, listing
 from causalimpute.families.base import NUMPY, Family, Likelihood, Parameters, Part
 from causalimpute.families.bernoulli import Bernoulli
@@ -33,7 +34,7 @@ FAMILIES: dict[str, Family] = {
     )
 }
 _OTHER_NAMES = {"normal": "gaussian", "t": "student_t"} | dict.fromkeys(
-    ["binomial", "binary", "logit", "logistic"], "bernoulli"
+    ["binary", "logit", "logistic"], "bernoulli"
 )
 
 
@@ -43,6 +44,11 @@ def as_family(family: str | Family) -> Family:
         raise CausalImputeError(f"family= takes an instance. Write family={family.__name__}().")
     if isinstance(family, Family):
         return family
+    if str(family).casefold() == "binomial":
+        raise CausalImputeError(
+            f'For a two-valued outcome, the family is "bernoulli". For events out of a number of '
+            f"units, no family is needed. {COUNTS_SPELLING}"
+        )
     if (usual := _OTHER_NAMES.get(str(family).casefold())) is not None:
         raise CausalImputeError(f"Unknown family {family!r}. Did you mean {usual!r}?")
     check_choice("family", family, list(FAMILIES))

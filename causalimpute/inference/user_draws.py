@@ -71,7 +71,8 @@ def _check_data(spec: Spec, idata: Any) -> None:
 
 def _has_added_evidence(original: Any, sampled: Any, idata: Any) -> bool:
     """Whether the draws reflect additions to the model. Any other change is refused."""
-    added = bool(sampled.potentials or sampled.observed_RVs[1:] or set(_observed(idata)) - {"y"})
+    potentials = sampled.potentials[len(original.potentials) :]
+    added = bool(potentials or sampled.observed_RVs[1:] or set(_observed(idata)) - {"y"})
     fits = _fits_log_density(sampled, idata)
     if fits is False and _fits_log_density(original, idata):
         return False  # they were drawn before the model was changed

@@ -93,7 +93,7 @@ def build_regression(design: Design, family: Family, part: Part, pooled: bool) -
         used = ~np.isnan(response)
         if response is not rows.y:
             factors = reduce_strata(
-                rows.units.basis, response, np.where(used, rows.arm, arms), arms
+                rows.units.basis, response, np.where(used, rows.arm, arms), arms, rows.count
             )
     counts = _counts(design, family, part)
     check_identified(design, factors, counts, used, part.among)
@@ -211,7 +211,8 @@ def _counts(design: Design, family: Family, part: Part) -> Array:
     rows = design.in_memory
     if rows is None or (response := family.response(part, rows.y)) is rows.y:
         return design.counts[0]
-    return np.bincount(rows.arm[~np.isnan(response)], minlength=len(design.arms))
+    units = np.bincount(rows.arm, rows.sizes * ~np.isnan(response), len(design.arms))
+    return units.astype(np.int64)
 
 
 def _cells(design: Design, family: Family, part: Part, factors: Array) -> Cells:
@@ -223,13 +224,16 @@ def _cells(design: Design, family: Family, part: Part, factors: Array) -> Cells:
     response = family.response(part, design.rows.y)
     used = np.flatnonzero(~np.isnan(response)) if np.isnan(response).any() else slice(None)
     units, arm, y = design.rows.units.take(used), design.rows.arm[used], response[used]
+    count = None if design.rows.count is None else design.rows.count[used]
     if not conjugate:
         first, cell = units.distinct(arm, y)
         kept = slice(None) if len(first) == len(y) else first  # all distinct: spare the copy
-        return Cells(units.take(kept), arm[kept], y[kept], np.bincount(cell).astype(float))
+        return Cells(units.take(kept), arm[kept], y[kept], np.bincount(cell, count).astype(float))
     # Rows of one arm and one set of groups share their coefficients, so they reduce to a factor.
     first, cell = Units(units.basis[:, :1], None, units.groups).distinct(arm)
     rows = np.column_stack([units.basis, y])
+    if count is not None:
+        rows *= np.sqrt(count)[:, None]
     members = members_of(cell, len(first))
     reduced = [triangle(rows[m]) if len(m) > rows.shape[1] else rows[m] for m in members]
     rows, source = np.vstack(reduced), np.repeat(first, [len(block) for block in reduced])

@@ -40,7 +40,7 @@ def groups_leave_residuals(design: Design, used: Array) -> bool:
     for grouping, codes in zip(design.groupings, design.rows.units.groups):
         members = np.bincount(np.asarray(codes)[used])
         absorbed += np.minimum(members, len(grouping.terms)).sum()
-    return bool(used.sum() > absorbed)
+    return bool(used.sum() > absorbed)  # rows, since identical units are fitted together
 
 
 def check_scales(design: Design, part: Part, factors: Array, counts: Array, pooled: bool) -> None:

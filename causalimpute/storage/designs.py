@@ -8,12 +8,14 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from causalimpute.design import Design, Grouping, Rows, ScaleTerms, Units
+from causalimpute.design import Design, Grouping, Rows, ScaleTerms, Units, Weighting
 from causalimpute.design.frames import clean_columns
 from causalimpute.design.names import find_column
 from causalimpute.exceptions import CausalImputeError
 from causalimpute.storage import labels, scalars
 from causalimpute.storage.container import Arrays, Json
+
+_OPTIONAL_ROWS = "count", "source", "sampling_weight"
 
 
 def write(design: Design, keep: Sequence[str], arrays: Arrays) -> Json:
@@ -28,6 +30,7 @@ def write(design: Design, keep: Sequence[str], arrays: Arrays) -> Json:
         "arms": scalars.encode_all(design.arms),
         "outcome_levels": scalars.encode_all(design.outcome_levels),
         "exposure": design.exposure,
+        "weighting": design.weighting.given,
         "columns": design.columns,
         "coefs": design.coefs,
         "terms": design.terms,
@@ -65,6 +68,7 @@ def read(entry: Json, arrays: Arrays) -> Design:
         arms=tuple(scalars.decode_all(entry["arms"])),
         outcome_levels=tuple(scalars.decode_all(entry["outcome_levels"])),
         exposure=entry["exposure"],
+        weighting=Weighting(**entry.get("weighting", {})),
         columns=tuple(entry["columns"]),
         coefs=tuple(entry["coefs"]),
         terms=tuple(entry["terms"]),
@@ -113,6 +117,7 @@ def _write_rows(rows: Rows, wanted: Sequence[str], arrays: Arrays) -> Json:
         ],
         "y": arrays.put("y", rows.y),
         "arm": arrays.put("arm", rows.arm),
+        **{n: arrays.put(n, a) for n in _OPTIONAL_ROWS if (a := getattr(rows, n)) is not None},
         "index": labels.write(rows.data.index, "index", arrays),
         "data": [
             labels.write(pd.Index(column, dtype=column.dtype), f"column{i}", arrays)
@@ -137,4 +142,5 @@ def _read_rows(entry: Json, arrays: Arrays) -> Rows:
         tuple(arrays[name] for name in entry["groups"]),
     )
     data = data.set_axis(labels.read(entry["index"], arrays))
-    return Rows(units, arrays[entry["y"]], arrays[entry["arm"]], data, from_file=True)
+    optional = {name: arrays[entry[name]] for name in _OPTIONAL_ROWS if name in entry}
+    return Rows(units, arrays[entry["y"]], arrays[entry["arm"]], data, from_file=True, **optional)

@@ -31,11 +31,18 @@ def _refit(design: Design, context: Mapping[str, Any]) -> Encoder:
     columns = [name for name in rows.data.columns if name in design.columns]
     sigma = None if design.scale_terms is None else design.scale_terms.formula
     formula = parse_formula(
-        design.formula, columns, None, context, design.exposure, partial=True, sigma=sigma
+        design.formula,
+        columns,
+        None,
+        context,
+        design.exposure,
+        partial=True,
+        sigma=sigma,
+        weighting=design.weighting,
     )
     frame = clean_columns(rows.data, formula.columns)
     encoder = Encoder(formula, settle_arms(formula, frame[design.treatment], design.arms[0]))
-    values = encoder.fit(frame, rows.arm, defaultdict(dict))
+    values = encoder.fit(frame, rows.arm, defaultdict(dict), rows.count)
     if not same_basis(encoder.basis(frame, rows.arm, values), rows.units.basis, design.origin):
         raise CausalImputeError("It no longer gives the columns that were fitted.")
     return encoder
