@@ -27,6 +27,7 @@ from causalimpute.design.identify import TOLERANCE, dependent_columns, rounding_
 from causalimpute.design.names import aligned
 from causalimpute.design.outcome import as_outcome, outcome_values, settle_event
 from causalimpute.design.post_treatment import refuse_post_treatment
+from causalimpute.design.received import read_received
 from causalimpute.design.rows import Rows, Units
 from causalimpute.design.screening import Screened, refuse_gaps, screen
 from causalimpute.design.table import Table, as_column, with_columns
@@ -55,6 +56,7 @@ class Options:
     sigma: str | None = None  # the terms of the regression for the scale
     randomized: bool = True  # False if, unknown to the formula, units were not assigned singly
     weighting: Weighting = UNWEIGHTED
+    received: str | None = None
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,8 @@ class Reader:
         basis = encoder.basis(frame, arm, values)
         groups = encoder.group_codes(frame, [name for name, _ in encoder.group_columns])
         units = Units(basis, encoder.offset(frame), groups)
+        if (received := encoder.formula.received) is not None:
+            units = replace(units, received=read_received(frame[received], encoder.arms))
         count, survey = screened.count, encoder.formula.weighting.survey(frame, screened.count)
         return Rows(
             units,
@@ -102,6 +106,7 @@ def build_design(text: str, data: Any, options: Options) -> Design:
         index.names,
         sigma=options.sigma,
         weighting=options.weighting,
+        received=options.received,
     )
     data = table.having(name for name in formula.columns if name in columns)
     callers_arrays = {
@@ -255,6 +260,7 @@ def assemble(
         outcome_levels=reader.outcome_levels,
         exposure=formula.exposure,
         weighting=formula.weighting,
+        received=formula.received,
         columns=tuple(formula.columns),
         coefs=tuple(names),
         terms=tuple(fixed.terms[j] for j in keep),

@@ -69,6 +69,7 @@ class Design:
     partitions: Partitions | None = field(default=None, repr=False)
     scale_terms: ScaleTerms | None = None
     weighting: Weighting = UNWEIGHTED
+    received: str | None = None  # the column of what units took, which `Units.received` codes
     # Results that follow from the design alone. Refits share them, as `replace` keeps the dict.
     cache: dict[Any, Any] = field(default_factory=dict, repr=False, compare=False)
 

@@ -16,6 +16,7 @@ from formulaic.parser.types import ASTNode, Token
 
 from causalimpute.design.expression import Expression, Scope
 from causalimpute.design.names import quoted
+from causalimpute.design.received import refuse_received_in_formula
 from causalimpute.design.term_count import multiplied, refuse_many_terms, syntax_nodes
 from causalimpute.design.weights import COUNTS_SPELLING, UNWEIGHTED, Weighting
 from causalimpute.exceptions import CausalImputeError
@@ -50,6 +51,7 @@ class Formula:
     sigma: str | None = None
     scale: tuple[Term, ...] = ()  # the terms of `sigma`, after an intercept
     weighting: Weighting = UNWEIGHTED
+    received: str | None = None
 
     @property
     def factors(self) -> list[Expression]:
@@ -66,9 +68,12 @@ class Formula:
     @property
     def columns(self) -> list[str]:
         used = [name for factor in (self.outcome, *self.factors) for name in factor.columns]
-        return list(
-            dict.fromkeys([*used, *self.labels_and_exposure, *self.weighting.given.values()])
-        )
+        return list(dict.fromkeys([*used, *self.read_whole, *self.weighting.given.values()]))
+
+    @property
+    def read_whole(self) -> list[str]:
+        """`labels_and_exposure`, and the other such columns that new units need not have."""
+        return self.labels_and_exposure + ([self.received] if self.received else [])
 
 
 def parse_formula(
@@ -81,21 +86,24 @@ def parse_formula(
     partial: bool = False,
     sigma: str | None = None,
     weighting: Weighting = UNWEIGHTED,
+    received: str | None = None,
 ) -> Formula:
     if not isinstance(text, str):
         raise CausalImputeError(
             f"The formula comes first and is text, as 'y ~ treat'; got a {type(text).__name__}."
         )
-    if exposure is not None and not isinstance(exposure, str):
-        raise CausalImputeError("exposure= is the name of a column.")
+    for argument, column in {"exposure": exposure, "received": received}.items():
+        if column is not None and not isinstance(column, str):
+            raise CausalImputeError(f"{argument}= is the name of a column.")
     if sigma is not None and not isinstance(sigma, str):
         raise CausalImputeError('sigma= is text, as sigma="x + tier".')
     scope = Scope(tuple(columns), rows, context, {}, tuple(index_names), partial)
     with _explaining(text, columns):
-        formula = _Parser(text, scope).formula(exposure, weighting)
+        formula = _Parser(text, scope).formula(exposure, weighting, received)
     if sigma is not None:
         with _explaining(sigma, columns):
             formula = replace(formula, sigma=sigma, scale=_Parser(sigma, scope).scale(formula))
+    refuse_received_in_formula(formula.received, replace(formula, received=None).columns)
     for name, count in Counter(factor.text for factor in formula.factors).items():
         if count > 1:
             raise CausalImputeError(f"{name} is both a column and a term. Rename the column.")
@@ -151,7 +159,7 @@ class _Parser:
         self.quoted[alias] = name
         return alias
 
-    def formula(self, exposure: str | None, weighting: Weighting) -> Formula:
+    def formula(self, exposure: str | None, weighting: Weighting, received: str | None) -> Formula:
         left, right = self._sides()
         _refuse_foreign_counts(left)
         arithmetic = any(token.kind.value == "operator" for token in tokenize(left))
@@ -166,7 +174,8 @@ class _Parser:
             exposure = Expression.bare(exposure, self.scope).columns[0]
         taken = {*outcome[0][0].columns, *(name for g in groups for name in g.by), exposure}
         named = {k: Expression.bare(n, self.scope).columns[0] for k, n in weighting.given.items()}
-        taken |= set(named.values())
+        received = None if received is None else Expression.bare(received, self.scope).columns[0]
+        taken |= {*named.values(), received}
         terms = self._terms(right, [name for name in self.scope.columns if name not in taken])
         variables = dict.fromkeys(name for term in terms for f in term for name in f.columns)
         if set(outcome[0][0].columns) <= set(variables):
@@ -175,7 +184,7 @@ class _Parser:
             )
         ordered = tuple(sorted(terms, key=len))
         parts = self.text, outcome[0][0], ordered, groups, tuple(variables), exposure
-        return Formula(*parts, weighting=Weighting(**named))
+        return Formula(*parts, weighting=Weighting(**named), received=received)
 
     def scale(self, formula: Formula) -> tuple[Term, ...]:
         """The terms of `sigma=`. Each arm has its own intercept, whatever is written."""

@@ -15,6 +15,11 @@ def read_design(text: str, data: Any, options: Options, needs_rows: str | None =
     """`needs_rows` names the family, if it cannot be fitted from the R factors alone."""
     if not is_dask(data):
         return build_design(text, data, options)
+    if options.received is not None:
+        raise CausalImputeError(
+            "received= needs a frame in memory. Pass data.compute(), or count the rows that are "
+            "alike and pass weights=."
+        )
     if given := options.weighting.given:
         raise CausalImputeError(
             f"{next(iter(given))}= needs a frame in memory. Pass data.compute(); for counts, first "

@@ -30,18 +30,20 @@ class Units:
     offset: Array | None = None  # log exposure
     groups: tuple[Array | None, ...] = ()  # codes for each multilevel term; None for a new group
     row: Array | None = None  # positions in the data, for a model that knows its units by those
+    received: Array | None = None  # 1 if the unit took the treatment, under received=
 
     def __len__(self) -> int:
         return len(self.basis)
 
     def take(self, rows: Array | slice) -> Units:
-        parts = self.offset, self.row, *self.groups
-        offset, row, *groups = (None if a is None else a[rows] for a in parts)
-        return Units(self.basis[rows], offset, tuple(groups), row)
+        parts = self.offset, self.row, self.received, *self.groups
+        offset, row, received, *groups = (None if a is None else a[rows] for a in parts)
+        return Units(self.basis[rows], offset, tuple(groups), row, received)
 
     def distinct(self, *also: Array) -> tuple[Array, Array]:
         """The first of each set of identical units, and the set that each unit is in."""
-        others = [a for a in (self.row, self.offset, *self.groups, *also) if a is not None]
+        own = self.row, self.offset, self.received, *self.groups
+        others = [a for a in (*own, *also) if a is not None]
         code, count = np.zeros(len(self), np.int64), 1
         for column in (*self.basis.T[1:], *others):
             codes, values = pd.factorize(column)

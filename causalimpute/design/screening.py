@@ -57,7 +57,7 @@ def screen(
         if not (filled := count > 0).all():
             data, frame = data[filled], clean_columns(data[filled], frame)
             count, events = count[filled], None if events is None else events[filled]
-    gaps = missing_rows(frame, formula.factors, [treatment, *formula.labels_and_exposure])
+    gaps = missing_rows(frame, formula.factors, [treatment, *formula.read_whole])
     no_outcome = missing_rows(frame[list(formula.outcome.columns)], [formula.outcome], [])
     if missing != "impute":
         gaps = {name: gaps.get(name, False) | rows for name, rows in no_outcome.items()} | {

@@ -31,6 +31,7 @@ def write(design: Design, keep: Sequence[str], arrays: Arrays) -> Json:
         "outcome_levels": scalars.encode_all(design.outcome_levels),
         "exposure": design.exposure,
         "weighting": design.weighting.given,
+        "received": design.received,
         "columns": design.columns,
         "coefs": design.coefs,
         "terms": design.terms,
@@ -69,6 +70,7 @@ def read(entry: Json, arrays: Arrays) -> Design:
         outcome_levels=tuple(scalars.decode_all(entry["outcome_levels"])),
         exposure=entry["exposure"],
         weighting=Weighting(**entry.get("weighting", {})),
+        received=entry.get("received"),
         columns=tuple(entry["columns"]),
         coefs=tuple(entry["coefs"]),
         terms=tuple(entry["terms"]),
@@ -107,9 +109,11 @@ def _read_scale(entry: Json, arrays: Arrays) -> ScaleTerms | None:
 def _write_rows(rows: Rows, wanted: Sequence[str], arrays: Arrays) -> Json:
     names = _columns_to_save(rows, wanted)
     frame, offset = clean_columns(rows.table.having(names), names), rows.units.offset
+    received = rows.units.received
     return {
         "basis": arrays.put("basis", rows.units.basis),
         "offset": None if offset is None else arrays.put("offset", offset),
+        "received": None if received is None else arrays.put("received", received),
         "groups": [
             arrays.put(f"group{i}_codes", codes)
             for i, codes in enumerate(rows.units.groups, 1)
@@ -140,6 +144,7 @@ def _read_rows(entry: Json, arrays: Arrays) -> Rows:
         arrays[entry["basis"]],
         entry["offset"] and arrays[entry["offset"]],
         tuple(arrays[name] for name in entry["groups"]),
+        received=entry.get("received") and arrays[entry["received"]],
     )
     data = data.set_axis(labels.read(entry["index"], arrays))
     optional = {name: arrays[entry[name]] for name in _OPTIONAL_ROWS if name in entry}

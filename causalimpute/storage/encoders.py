@@ -39,6 +39,7 @@ def _refit(design: Design, context: Mapping[str, Any]) -> Encoder:
         partial=True,
         sigma=sigma,
         weighting=design.weighting,
+        received=design.received,
     )
     frame = clean_columns(rows.data, formula.columns)
     encoder = Encoder(formula, settle_arms(formula, frame[design.treatment], design.arms[0]))
