@@ -80,7 +80,8 @@ class Reader:
         groups = encoder.group_codes(frame, [name for name, _ in encoder.group_columns])
         units = Units(basis, encoder.offset(frame), groups)
         if (received := encoder.formula.received) is not None:
-            units = replace(units, received=read_received(frame[received], encoder.arms))
+            took = read_received(frame[received], encoder.arms.treatment, encoder.arms.labels)
+            units = replace(units, received=took)
         count, survey = screened.count, encoder.formula.weighting.survey(frame, screened.count)
         return Rows(
             units,

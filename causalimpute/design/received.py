@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from causalimpute.arrays import Array
-from causalimpute.design.arms import Arms
 from causalimpute.design.labels import find_levels, fold
 from causalimpute.exceptions import CausalImputeError, listing
 
 _TOOK = {"0": 0, "false": 0, "no": 0, "1": 1, "true": 1, "yes": 1}
 
 
-def read_received(column: pd.Series, arms: Arms) -> Array:
+def read_received(column: pd.Series, treatment: str, labels: tuple[Any, ...]) -> Array:
     """1 for a unit that took the treatment and 0 for one that did not."""
-    name, labels = column.name, arms.labels
+    name = column.name
     if len(labels) > 2:
         raise CausalImputeError(
-            f"received= needs two arms, and {arms.treatment} has {len(labels)}: {listing(labels)}. "
+            f"received= needs two arms, and {treatment} has {len(labels)}: {listing(labels)}. "
             "Keep the rows of control and one other arm, and fit each pair in turn."
         )
     codes, values = find_levels(column)
