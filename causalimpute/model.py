@@ -11,6 +11,7 @@ from causalimpute.arrays import Seed, as_seed
 from causalimpute.checks.overlap import Overlap, overlap
 from causalimpute.checks.prior_predictive import PriorPredictive
 from causalimpute.design import Options, Weighting, read_design
+from causalimpute.design.propensity import check_propensity
 from causalimpute.display.report import Report, Reported
 from causalimpute.exceptions import ConvergenceWarning, check_choice, check_flag, warn
 from causalimpute.families import Likelihood, as_family
@@ -72,6 +73,12 @@ class Model(Reported):
     sampling_weights
         The column of survey weights, of any scale. They define the population of the population
         effects, and leave the likelihood alone.
+    propensity
+        Declares that assignment was not random, and makes the population effects doubly robust.
+        True models it on the formula's covariates, with any curves and products that it needs;
+        terms, as ``"age + I(age**2)"``, on exactly those.
+    known_propensity
+        In an experiment with unequal chances, the column of each unit's chance of the arm it got.
 
     Examples
     --------
@@ -98,6 +105,8 @@ class Model(Reported):
         weights: str | None = None,
         trials: str | None = None,
         sampling_weights: str | None = None,
+        propensity: bool | str | None = None,
+        known_propensity: str | None = None,
     ) -> None:
         check_choice("variance", variance, ["separate", "pooled"])
         check_choice("missing", missing, ["raise", "drop", "impute"])
@@ -115,6 +124,8 @@ class Model(Reported):
             capture_context(1),
             sigma=sigma,
             weighting=Weighting(weights, trials, sampling_weights),
+            propensity=check_propensity(propensity, known_propensity),
+            known_propensity=known_propensity,
         )
         design = read_design(
             formula, data, options, None if chosen is None or chosen.linear else chosen.name

@@ -24,9 +24,11 @@ from causalimpute.design.frames import (
     single_precision,
 )
 from causalimpute.design.identify import TOLERANCE, dependent_columns, rounding_noise, stacked
+from causalimpute.design.known_propensity import KnownPropensity, known_chances
 from causalimpute.design.names import aligned
 from causalimpute.design.outcome import as_outcome, outcome_values, settle_event
 from causalimpute.design.post_treatment import refuse_post_treatment
+from causalimpute.design.propensity import fit_propensity
 from causalimpute.design.received import read_received
 from causalimpute.design.rows import Rows, Units
 from causalimpute.design.screening import Screened, refuse_gaps, screen
@@ -56,6 +58,8 @@ class Options:
     sigma: str | None = None  # the terms of the regression for the scale
     randomized: bool = True  # False if, unknown to the formula, units were not assigned singly
     weighting: Weighting = UNWEIGHTED
+    propensity: bool | str = False
+    known_propensity: str | None = None
     received: str | None = None
 
 
@@ -107,6 +111,8 @@ def build_design(text: str, data: Any, options: Options) -> Design:
         index.names,
         sigma=options.sigma,
         weighting=options.weighting,
+        propensity=options.propensity,
+        known_propensity=options.known_propensity,
         received=options.received,
     )
     data = table.having(name for name in formula.columns if name in columns)
@@ -125,7 +131,13 @@ def build_design(text: str, data: Any, options: Options) -> Design:
     origin = centre_basis(rows.units.basis, rows.count)
     arms = len(reader.encoder.arms.labels)
     factors, counts = rows.factors(arms)[0], rows.counts(arms)[0]
-    return assemble(reader, factors, counts, origin, screened, options, rows)
+    design = assemble(reader, factors, counts, origin, screened, options, rows)
+    if (known := formula.known_propensity) is not None:
+        rows = replace(rows, chance=known_chances(rows, known))
+        return replace(design, in_memory=rows, propensity=KnownPropensity(known))
+    if options.propensity is not False:
+        return replace(design, propensity=fit_propensity(reader.encoder, rows, options.propensity))
+    return design
 
 
 def find_treatment(formula: Formula, frame: pd.DataFrame, options: Options) -> str:
@@ -145,6 +157,10 @@ def find_treatment(formula: Formula, frame: pd.DataFrame, options: Options) -> s
         raise CausalImputeError(
             f'Remove the treatment {treatment!r} from sigma=: under variance="separate", each arm '
             "has its own scale already."
+        )
+    if any(treatment in factor.columns for term in formula.confounders for factor in term):
+        raise CausalImputeError(
+            f"Remove the treatment {treatment!r} from propensity=, whose terms are to predict it."
         )
     return treatment
 
@@ -218,7 +234,8 @@ def assemble(
         )
     maps, roles = centring.shift_origin(written, origin), centring.find_roles(written)
 
-    refuse_post_treatment(encoder, factors, counts, rows, options.randomized)
+    randomized = options.randomized and options.propensity is False
+    refuse_post_treatment(encoder, factors, counts, rows, randomized)
     single = any(
         single_precision(screened.data[name]) for f in formula.factors for name in f.columns
     )
@@ -261,6 +278,7 @@ def assemble(
         outcome_levels=reader.outcome_levels,
         exposure=formula.exposure,
         weighting=formula.weighting,
+        sources=encoder.sources,
         received=formula.received,
         columns=tuple(formula.columns),
         coefs=tuple(names),

@@ -12,6 +12,8 @@ import pandas as pd
 from causalimpute.arrays import Array
 from causalimpute.design.encoder import Encoder
 from causalimpute.design.frames import Gaps
+from causalimpute.design.known_propensity import KnownPropensity
+from causalimpute.design.propensity import Propensity
 from causalimpute.design.rows import Rows
 from causalimpute.design.source import InMemory, Source
 from causalimpute.design.triangle import merge
@@ -69,6 +71,8 @@ class Design:
     partitions: Partitions | None = field(default=None, repr=False)
     scale_terms: ScaleTerms | None = None
     weighting: Weighting = UNWEIGHTED
+    propensity: Propensity | KnownPropensity | None = None
+    sources: tuple[tuple[str, ...], ...] = ()  # the covariates behind each column of the basis
     received: str | None = None  # the column of what units took, which `Units.received` codes
     # Results that follow from the design alone. Refits share them, as `replace` keeps the dict.
     cache: dict[Any, Any] = field(default_factory=dict, repr=False, compare=False)

@@ -72,6 +72,7 @@ class Encoder:
     products: dict[tuple[Atom, ...], int] = field(default_factory=lambda: {(): 0})
     columns: Columns = field(init=False)
     scale_columns: Columns | None = None
+    confounder_columns: Columns | None = None
     group_columns: list[tuple[str, Columns]] = field(default_factory=list)  # with the grouping
     group_levels: dict[str, pd.Index] = field(default_factory=dict)
 
@@ -100,7 +101,18 @@ class Encoder:
                 )
         if self.formula.scale:
             self.scale_columns = self._lay_out(self.formula.scale, row)
+        if self.formula.confounders:
+            self.confounder_columns = self._lay_out(self.formula.confounders, row)
         return values
+
+    @property
+    def sources(self) -> tuple[tuple[str, ...], ...]:
+        """For each column of the basis, the covariates that it is made from."""
+        made_from = (
+            {name for atom in product for name in self.codings[atom[0]].factor.columns}
+            for product in self.products
+        )
+        return tuple(tuple(sorted(names - {self.arms.treatment})) for names in made_from)
 
     def basis(
         self, frame: pd.DataFrame, arm: Array | None = None, values: Values | None = None

@@ -52,12 +52,14 @@ class Formula:
     scale: tuple[Term, ...] = ()  # the terms of `sigma`, after an intercept
     weighting: Weighting = UNWEIGHTED
     received: str | None = None
+    confounders: tuple[Term, ...] = ()  # the terms of `propensity=`, after an intercept
+    known_propensity: str | None = None
 
     @property
     def factors(self) -> list[Expression]:
-        """Every distinct factor after the `~`, with those of multilevel terms and the scale."""
+        """Every distinct factor after the `~`, with those of multilevel terms and arguments."""
         terms = [*self.terms, *(term for group in self.groups for term in group.terms), *self.scale]
-        return list(dict.fromkeys(factor for term in terms for factor in term))
+        return list(dict.fromkeys(f for term in (*terms, *self.confounders) for f in term))
 
     @property
     def labels_and_exposure(self) -> list[str]:
@@ -73,7 +75,7 @@ class Formula:
     @property
     def read_whole(self) -> list[str]:
         """`labels_and_exposure`, and the other such columns that new units need not have."""
-        return self.labels_and_exposure + ([self.received] if self.received else [])
+        return self.labels_and_exposure + [n for n in (self.received, self.known_propensity) if n]
 
 
 def parse_formula(
@@ -86,23 +88,31 @@ def parse_formula(
     partial: bool = False,
     sigma: str | None = None,
     weighting: Weighting = UNWEIGHTED,
+    propensity: bool | str = False,
+    known_propensity: str | None = None,
     received: str | None = None,
 ) -> Formula:
     if not isinstance(text, str):
         raise CausalImputeError(
             f"The formula comes first and is text, as 'y ~ treat'; got a {type(text).__name__}."
         )
-    for argument, column in {"exposure": exposure, "received": received}.items():
+    named = {"exposure": exposure, "received": received, "known_propensity": known_propensity}
+    for argument, column in named.items():
         if column is not None and not isinstance(column, str):
             raise CausalImputeError(f"{argument}= is the name of a column.")
     if sigma is not None and not isinstance(sigma, str):
         raise CausalImputeError('sigma= is text, as sigma="x + tier".')
     scope = Scope(tuple(columns), rows, context, {}, tuple(index_names), partial)
     with _explaining(text, columns):
-        formula = _Parser(text, scope).formula(exposure, weighting, received)
+        formula = _Parser(text, scope).formula(exposure, weighting, received, known_propensity)
     if sigma is not None:
         with _explaining(sigma, columns):
-            formula = replace(formula, sigma=sigma, scale=_Parser(sigma, scope).scale(formula))
+            scale = _Parser(sigma, scope).argument("sigma", formula)
+            formula = replace(formula, sigma=sigma, scale=scale)
+    if isinstance(propensity, str):
+        with _explaining(propensity, columns):
+            terms = _Parser(propensity, scope).argument("propensity", formula)
+            formula = replace(formula, confounders=terms)
     refuse_received_in_formula(formula.received, replace(formula, received=None).columns)
     for name, count in Counter(factor.text for factor in formula.factors).items():
         if count > 1:
@@ -159,7 +169,9 @@ class _Parser:
         self.quoted[alias] = name
         return alias
 
-    def formula(self, exposure: str | None, weighting: Weighting, received: str | None) -> Formula:
+    def formula(
+        self, exposure: str | None, weighting: Weighting, received: str | None, known: str | None
+    ) -> Formula:
         left, right = self._sides()
         _refuse_foreign_counts(left)
         arithmetic = any(token.kind.value == "operator" for token in tokenize(left))
@@ -175,7 +187,8 @@ class _Parser:
         taken = {*outcome[0][0].columns, *(name for g in groups for name in g.by), exposure}
         named = {k: Expression.bare(n, self.scope).columns[0] for k, n in weighting.given.items()}
         received = None if received is None else Expression.bare(received, self.scope).columns[0]
-        taken |= {*named.values(), received}
+        known = None if known is None else Expression.bare(known, self.scope).columns[0]
+        taken |= {*named.values(), received, known}
         terms = self._terms(right, [name for name in self.scope.columns if name not in taken])
         variables = dict.fromkeys(name for term in terms for f in term for name in f.columns)
         if set(outcome[0][0].columns) <= set(variables):
@@ -184,22 +197,26 @@ class _Parser:
             )
         ordered = tuple(sorted(terms, key=len))
         parts = self.text, outcome[0][0], ordered, groups, tuple(variables), exposure
-        return Formula(*parts, weighting=Weighting(**named), received=received)
+        return Formula(
+            *parts, weighting=Weighting(**named), known_propensity=known, received=received
+        )
 
-    def scale(self, formula: Formula) -> tuple[Term, ...]:
-        """The terms of `sigma=`. Each arm has its own intercept, whatever is written."""
+    def argument(self, name: str, formula: Formula) -> tuple[Term, ...]:
+        """The terms of `sigma=` or `propensity=`. There is an intercept, whatever is written."""
         operators = "".join(t.token for t in tokenize(self.source) if t.kind.value == "operator")
         if "|" in operators:
             raise CausalImputeError(
-                "sigma= takes no multilevel term. Write the groups as labels, as C(school)."
+                f"{name}= takes no multilevel term. Write the groups as labels, as C(school)."
             )
         if "~" in operators or any(token.token == "." for token in tokenize(self.source)):
-            raise CausalImputeError('sigma= names its terms, with no ~ or dot: sigma="x + tier".')
+            raise CausalImputeError(
+                f'{name}= names its terms, with no ~ or dot: {name}="x + tier".'
+            )
         terms = sorted((term for term in self._terms(self.source) if term), key=len)
-        used = {name for term in terms for factor in term for name in factor.columns}
+        used = {column for term in terms for factor in term for column in factor.columns}
         if set(formula.outcome.columns) <= used:
             raise CausalImputeError(
-                f"The outcome {formula.outcome.text} also appears in sigma=. Remove it there."
+                f"The outcome {formula.outcome.text} also appears in {name}=. Remove it there."
             )
         return ((), *terms)
 

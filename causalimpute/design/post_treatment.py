@@ -103,14 +103,8 @@ def _gather(encoder: Encoder, factors: Array, counts: Array, examples: Rows) -> 
     factors[:, :, 0] -= roots * means
     products = np.array([sum(part.T @ part for part in factors[:, k]) for k in range(arms)])
     values = [examples.units.basis[:, column] for column in columns]
-    at_hand = values, examples.arm, examples.sizes, _clusters(examples)
+    at_hand = values, examples.arm, examples.sizes, examples.clusters
     return _Covariates(names, *at_hand, sizes, means, products)
-
-
-def _clusters(rows: Rows) -> Array | None:
-    """The coarsest grouping whose groups each lie in one arm."""
-    whole = [g for g in rows.units.groups if g is not None and rows.arm_of_groups(g) is not None]
-    return min(whole, key=np.max, default=None)
 
 
 def _products(covariates: _Covariates) -> list[tuple[int, int]]:

@@ -20,6 +20,11 @@ def read_design(text: str, data: Any, options: Options, needs_rows: str | None =
             "received= needs a frame in memory. Pass data.compute(), or count the rows that are "
             "alike and pass weights=."
         )
+    if options.propensity is not False or options.known_propensity is not None:
+        raise CausalImputeError(
+            "propensity= and known_propensity= need a frame in memory. Pass data.compute(), or a "
+            "sample of it. If the chances were set by block, put C(block) in the formula instead."
+        )
     if given := options.weighting.given:
         raise CausalImputeError(
             f"{next(iter(given))}= needs a frame in memory. Pass data.compute(); for counts, first "

@@ -72,6 +72,7 @@ class Rows:
     count: Array | None = None  # whole numbers above zero
     source: Array | None = None  # under trials=, the user's row that each is part of, from 0 up
     sampling_weight: Array | None = None  # of each unit, with a mean of one over the units
+    chance: Array | None = None  # under known_propensity=, of the arm that each unit got
 
     @property
     def sizes(self) -> Array:
@@ -105,7 +106,7 @@ class Rows:
         return np.add.reduceat((values.T * self.sizes).T, np.asarray(self.leading))
 
     def take(self, rows: Array) -> Rows:
-        names = "y", "arm", "count", "source", "sampling_weight"
+        names = "y", "arm", "count", "source", "sampling_weight", "chance"
         arrays = {name: a[rows] for name in names if (a := getattr(self, name)) is not None}
         return replace(self, units=self.units.take(rows), data=self.data.iloc[rows], **arrays)
 
@@ -137,6 +138,13 @@ class Rows:
         assigned = np.zeros(codes.max() + 1, np.intp)
         assigned[codes] = self.arm
         return assigned if (assigned[codes] == self.arm).all() else None
+
+    @property
+    def clusters(self) -> Array | None:
+        """The codes of the coarsest grouping whose groups each lie in one arm."""
+        groups = [codes for codes in self.units.groups if codes is not None]
+        whole = [codes for codes in groups if self.arm_of_groups(codes) is not None]
+        return min(whole, key=np.max, default=None)
 
     def counts(self, arms: int, subgroup: Array | None = None, subgroups: int = 1) -> Array:
         """The number of units by (subgroup, stratum)."""

@@ -12,10 +12,10 @@ from causalimpute.design import Design, Grouping, Rows, ScaleTerms, Units, Weigh
 from causalimpute.design.frames import clean_columns
 from causalimpute.design.names import find_column
 from causalimpute.exceptions import CausalImputeError
-from causalimpute.storage import labels, scalars
+from causalimpute.storage import labels, propensities, scalars
 from causalimpute.storage.container import Arrays, Json
 
-_OPTIONAL_ROWS = "count", "source", "sampling_weight"
+_OPTIONAL_ROWS = "count", "source", "sampling_weight", "chance"
 
 
 def write(design: Design, keep: Sequence[str], arrays: Arrays) -> Json:
@@ -31,6 +31,8 @@ def write(design: Design, keep: Sequence[str], arrays: Arrays) -> Json:
         "outcome_levels": scalars.encode_all(design.outcome_levels),
         "exposure": design.exposure,
         "weighting": design.weighting.given,
+        "propensity": propensities.write(design.propensity, arrays),
+        "sources": design.sources,
         "received": design.received,
         "columns": design.columns,
         "coefs": design.coefs,
@@ -70,6 +72,8 @@ def read(entry: Json, arrays: Arrays) -> Design:
         outcome_levels=tuple(scalars.decode_all(entry["outcome_levels"])),
         exposure=entry["exposure"],
         weighting=Weighting(**entry.get("weighting", {})),
+        propensity=propensities.read(entry.get("propensity"), arrays),
+        sources=tuple(map(tuple, entry.get("sources", ()))),
         received=entry.get("received"),
         columns=tuple(entry["columns"]),
         coefs=tuple(entry["coefs"]),

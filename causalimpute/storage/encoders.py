@@ -39,6 +39,7 @@ def _refit(design: Design, context: Mapping[str, Any]) -> Encoder:
         partial=True,
         sigma=sigma,
         weighting=design.weighting,
+        **({} if design.propensity is None else design.propensity.argument),
         received=design.received,
     )
     frame = clean_columns(rows.data, formula.columns)
