@@ -43,11 +43,11 @@ class LinearMean:
         means = (self.coefficients @ column_means(factors)[:, :-1].T).transpose(1, 2, 0)
         if code is None:
             return means
-        size = np.bincount(code, minlength=len(factors))
         for i, grouping in enumerate(self.design.groupings):
+            size = np.bincount(code, count := self.design.rows.sizes, len(factors))
             units, shape = self.design.rows.units, (len(size), len(grouping.levels))
             for arm, t in np.ndindex(means.shape[2], len(grouping.terms)):
-                share = units.basis @ grouping.maps[arm, :, t] / size[code]
+                share = units.basis @ grouping.maps[arm, :, t] * count / size[code]
                 weights = sparse.csr_array((share, (code, units.groups[i])), shape)
                 means[:, :, arm] += self.group_effects[i][:, :, t] @ weights.T
         return means

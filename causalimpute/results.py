@@ -106,13 +106,18 @@ class Results(Fitted, Reported):
 
     @property
     def fittedvalues(self) -> pd.Series:
-        """Each unit's expected outcome under its own arm, in the outcome's units."""
-        return pd.Series(self._fitted, self.outcome_model.design.rows.data.index)
+        """Each unit's expected outcome under its own arm, in the outcome's units.
+
+        With `trials`, it is the row's expected number of events.
+        """
+        rows = self.outcome_model.design.rows
+        return pd.Series(rows.per_row(self._fitted), rows.index)
 
     @property
     def resid(self) -> pd.Series:
         """The outcome less `fittedvalues`."""
-        return self.outcome_model.design.rows.y - self.fittedvalues
+        rows = self.outcome_model.design.rows
+        return rows.per_row(rows.y) - self.fittedvalues
 
     def summary(self, rho: Any = None) -> Report:
         """The model, its effects and its parameters, as text or HTML.

@@ -157,6 +157,8 @@ def arm_index(design: Design) -> pd.Index:
 
 
 def mean_label(design: Design) -> str:
+    if design.weighting.trials is not None:
+        return f"{design.outcome} / {design.weighting.trials}"
     if design.outcome_levels:
         return f"P({design.outcome} = {design.outcome_levels[1]})"
     return design.outcome

@@ -39,7 +39,9 @@ def expected_means(
     own = [within or not population for within in sets.within_groups()]
     added = np.zeros(len(model.design.arms)) if added is None else added
     rng = generator(model.seed, Stream.BOOTSTRAP) if population else None
-    if model.linear is not None and not (population and any(own)):
+    sets = sets if population else sets.unsurveyed()
+    surveyed = sets.design is not sets.design.unsurveyed
+    if model.linear is not None and not (population and any(own)) and not surveyed:
         return _linear(model.linear, sets, own, rng) + added
     return _general(model, sets, own, rng, added, most)
 
@@ -47,7 +49,9 @@ def expected_means(
 def shifted(model: OutcomeModel, sets: Sets, plain: Array, shift: Array, population: bool) -> Array:
     """The `plain` expected means, with `shift` added to the predictors of missing outcomes."""
     # Each subgroup has its own attrition, except in an arm where it has no unit.
-    counts = sets.strata().repeat(sets.shape[1], axis=0)
+    counts = (sets.population_strata() if population else sets.strata()).repeat(
+        sets.shape[1], axis=0
+    )
     counts = np.where(counts.any(axis=1, keepdims=True), counts, model.design.counts)
     observed, missing = counts[:, 0], counts[:, 1]
     lost = missing / (observed + missing)
@@ -83,7 +87,8 @@ def _linear(
         spread, clusters = factors[s, 1:-1, 1:-1], None
         if cluster is not None:
             basis = sets.design.rows.units.basis[members[s], 1:]
-            centred = basis - sums(factors[s])[1:-1] / size[s]
+            count = sets.design.rows.sizes[members[s], None]
+            centred = count * (basis - sums(factors[s])[1:-1] / size[s])
             totals = pd.DataFrame(centred).groupby(cluster[members[s]]).sum().to_numpy()
             spread, clusters = triangle(totals) if totals.size else spread, np.array(len(totals))
         # The covariates' mean in the population, less that in the sample.
@@ -101,15 +106,23 @@ def _general(
     added: Array,
     most: int | None,
 ) -> Array:
-    units, code, arms = sets.design.rows.units, sets.codes(), len(added)
-    units = replace(units, groups=tuple(g if kept else None for g, kept in zip(units.groups, own)))
-    cluster, size = _clusters(sets, own), sets.sizes()
-    if most is not None and cluster is None and size.max() > most:
-        chosen = generator(0).random(len(code)) * size[code] < most
-        units, code = units.take(chosen), code[chosen]
+    rows, code, arms = sets.design.rows, sets.codes(), len(added)
+    groups = tuple(g if kept else None for g, kept in zip(rows.units.groups, own))
+    units, cluster, size = replace(rows.units, groups=groups), _clusters(sets, own), sets.sizes()
+    mass = np.ones(len(code)) if rows.mass is None else rows.mass
+    survey = np.broadcast_to(
+        1.0 if rows.sampling_weight is None else rows.sampling_weight, len(code)
+    )
+    total = np.bincount(code, mass, len(size))
+    if most is not None and cluster is None and np.bincount(code).max() > most:
+        # Rows are sampled in proportion to their mass, and weighted back (Horvitz and Thompson).
+        chance = np.minimum(most * mass / total[code], 1)
+        chosen = generator(0).random(len(code)) < chance
+        units, code, survey = units.take(chosen), code[chosen], survey[chosen]
+        mass = mass[chosen] / chance[chosen]
+        mass *= total[code] / np.bincount(code, mass)[code]
     first, cell = units.distinct(code)
-    cells, kept = units.take(first), np.bincount(code, minlength=len(size))
-    shares = np.bincount(cell) / kept[code[first]]
+    cells, shares = units.take(first), np.bincount(cell, mass) / total[code[first]]
     average = sparse.csr_array(
         (shares, (code[first], np.arange(len(first)))), (len(size), len(first))
     )
@@ -119,8 +132,8 @@ def _general(
         ) is not None:
             return quick
     else:
-        draws_of, collect, scale = _sampling_units(cell, first, code, size, cluster)
-        scale *= np.sqrt(size / np.maximum(kept, 1))
+        draws_of, collect, scale = _sampling_units(cell, first, code, size, cluster, mass, survey)
+        scale *= size / (total + (total == 0))
         noise = rng.standard_normal((model.size, len(size), arms, 1))
 
     def work(block: slice) -> Array:
@@ -139,14 +152,23 @@ def _general(
 
 
 def _sampling_units(
-    cell: Array, first: Array, code: Array, size: Array, cluster: Array | None
+    cell: Array,
+    first: Array,
+    code: Array,
+    size: Array,
+    cluster: Array | None,
+    mass: Array,
+    survey: Array,
 ) -> tuple[sparse.csr_array, sparse.csr_array, Array]:
     """Matrices from cells to what was sampled, and from that to sets; and the bootstrap's scale."""
     if cluster is None:
-        totals, owner = sparse.diags_array(np.sqrt(np.bincount(cell))).tocsr(), code[first]
+        totals, owner = (
+            sparse.diags_array(np.sqrt(np.bincount(cell, mass * survey))).tocsr(),
+            code[first],
+        )
     else:
         sampled, keys = pd.factorize(cluster * len(size) + code)
-        totals, owner = sparse.csr_array((np.ones(len(cell)), (sampled, cell))), keys % len(size)
+        totals, owner = sparse.csr_array((mass, (sampled, cell))), keys % len(size)
     collect = sparse.csr_array(
         (np.ones(len(owner)), (owner, np.arange(len(owner)))), (len(size), len(owner))
     )
@@ -178,8 +200,8 @@ def predictions(model: OutcomeModel, chosen: slice = slice(None)) -> Array | Non
         return None
     rows, arms = model.design.rows, range(len(model.design.arms))
     y = rows.y if rows.units.offset is None else rows.y / np.exp(rows.units.offset)
-    observed = [y[(rows.arm == k) & ~np.isnan(y)] for k in arms]
-    telling = min(min(np.count_nonzero(own), np.count_nonzero(own - 1)) for own in observed)
+    observed = rows.sizes * ~np.isnan(y)
+    telling = min(np.bincount(rows.arm, observed * (y != value)).min() for value in (0, 1))
     needed = 1 if np.isnan(y).any() else _UNITS_PER_COLUMN  # attrition calls for them
     if telling < needed * (rows.units.basis.shape[1] + 1):
         return None
@@ -194,13 +216,16 @@ def predictions(model: OutcomeModel, chosen: slice = slice(None)) -> Array | Non
 
 def share_explained(model: OutcomeModel, units: int) -> float:
     """The most that the predictions add to an arm's linear regression, judged on so many units."""
-    chosen = slice(None, None, model.design.size // units)
+    chosen = slice(None, None, max(model.design.size // units, 1))
+    if (rows := model.design.in_memory) is not None and rows.count is not None:
+        chosen = slice(None, None, max(len(rows.y) // units, 1))
     if (predicted := predictions(model, chosen)) is None:
         return 0.0
     rows = model.design.rows
     basis, y, shares = rows.units.basis[chosen], rows.y[chosen], []
     for k, column in enumerate(predicted.T):
         own = (rows.arm[chosen] == k) & ~np.isnan(y)
-        left = triangle(np.column_stack([basis[own], column[own], y[own]]))[-2:, -1] ** 2
+        root = np.sqrt(rows.sizes[chosen][own, None])
+        left = triangle(root * np.column_stack([basis[own], column[own], y[own]]))[-2:, -1] ** 2
         shares.append(left[0] / left.sum() if left.any() else 1.0)
     return float(max(shares))

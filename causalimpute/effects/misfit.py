@@ -52,6 +52,7 @@ class Review:
 
     def __init__(self, population: Population, notes: list[str] | None = None) -> None:
         self.population, self.model, self._notes = population, population.model, notes
+        self._yardstick = population.unsurveyed
         self._overall: dict[bool, Disagreement | None] = {}
         self._warned: set[str] = set()
 
@@ -61,6 +62,7 @@ class Review:
             self._warn(f"{message} The population effect does not rest on the model.")
 
     def describe(self, sets: Sets, means: Array) -> str:
+        sets = sets.unsurveyed()
         if sets.subgroups is not None:
             found = self._compare(sets, means)
         else:  # one verdict serves every rho, since none moves the centre much
@@ -85,7 +87,7 @@ class Review:
         """Warn of, or refuse, `effects` (draws, others, subgroups, levels) that are far off."""
         if self.model.size < _LEAST_DRAWS:
             return
-        quantiles = self.population.quantiles(sets)
+        quantiles = self._yardstick.quantiles(sets.unsurveyed())
         worst, message = 0.0, ""
         # A dense grid is judged at a few of its levels.
         for i in np.unique(np.linspace(0, len(levels) - 1, 7).round().astype(int)).tolist():
@@ -118,8 +120,9 @@ class Review:
         self, sets: Sets, threshold: float, shares: Array, base: int, others: list[int]
     ) -> None:
         """Warn of `shares` (draws, others, subgroups) that no pairing of outcomes could give."""
-        found, arms = self.population.quantiles(sets).distributions, len(sets.design.arms)
-        size = self.population.means(sets).estimates[0].sampled if sets.design.groupings else None
+        sets = sets.unsurveyed()
+        found, arms = self._yardstick.quantiles(sets).distributions, len(sets.design.arms)
+        size = self._yardstick.means(sets).estimates[0].sampled if sets.design.groupings else None
         for (i, arm), g in itertools.product(enumerate(others), range(sets.count)):
             one, zero = found[g * arms + arm], found[g * arms + base]
             counts = np.array([one.size, zero.size]) if size is None else size[g, [arm, base]]
@@ -140,7 +143,7 @@ class Review:
 
     def _priors_conflict(self, sets: Sets, means: Array) -> bool:
         """Whether the model is much nearer to the design-based estimate without the priors."""
-        found = self.population.means(sets)
+        found = self._yardstick.means(sets)
         target = found.design_based_effects
         without, under = (
             np.abs(arm_effects(m).mean(axis=0) - target) for m in (found.modelled, means)
@@ -158,14 +161,14 @@ class Review:
 
     @np.errstate(over="ignore", invalid="ignore")
     def _compare(self, sets: Sets, means: Array) -> Disagreement | None:
-        found = self.population.means(sets)
+        found = self._yardstick.means(sets)
         if not found.share.any() or self.model.size < _LEAST_DRAWS:
             return None
         variance = by_set([own.effect_variance for own in found.estimates])
         dof = np.maximum(by_set([own.effect_dof for own in found.estimates]), 1)
         modelled, usable = arm_effects(found.modelled).var(axis=0), found.share[:, 1:] > 0
         gap = np.abs(arm_effects(found.draws).mean(axis=0) - arm_effects(means).mean(axis=0))
-        if self.population.evidence.is_any:
+        if self._yardstick.evidence.is_any:
             # A prior pulls two estimates unequally. Short of a conflict, that is no misfit.
             without = np.abs(arm_effects(found.modelled).mean(axis=0) - found.design_based_effects)
             conflict = gap**2 > _CONFLICT**2 * np.maximum(variance, modelled)
@@ -185,7 +188,7 @@ class Review:
         ratio = variance / np.maximum(modelled, 1e-300)
         highest = np.maximum(special.chdtri(dof, level) / dof, _NEGLIGIBLE_WIDTH**2)
         lowest = np.minimum(special.chdtri(dof, 1 - level) / dof, _NEGLIGIBLE_WIDTH**-2)
-        usable_width = usable & (self.population.evidence.log_priors is None)
+        usable_width = usable & (self._yardstick.evidence.log_priors is None)
         if not replicable:  # then only a model that should be as uncertain as the design is judged
             normal = self.model.linear is not None and self.model.linear.sigma is not None
             usable_width &= normal and (sets.subgroups is None or is_crossed(sets))
@@ -205,7 +208,11 @@ class Review:
     @serial_blas()
     def _replicated_variances(self, sets: Sets, count: int) -> Array:
         """The design-based variances of replicated outcomes: (replications, sets, effects)."""
-        model, rows = self.population.evidence.reference, sets.design.rows
+        predictions = self._yardstick.means(sets).predictions
+        if sets.design.rows.count is not None:  # a row's units would not have one outcome again
+            unit = sets.design.rows.row_of_units()
+            sets, predictions = sets.expanded(), None if predictions is None else predictions[unit]
+        model, rows = self._yardstick.evidence.reference, sets.design.rows
         draws = np.linspace(0, model.size - 1, count).astype(int)
         rng, y = (
             generator(model.seed, Stream.CHECKS, 0, 0, 0),
@@ -215,7 +222,6 @@ class Review:
             own = np.flatnonzero((rows.arm == k) & ~np.isnan(rows.y))
             p = model.parameters(rows.units.take(own), k, draws)
             y[:, own] = model.family.from_score(rng.standard_normal((count, len(own))), p)
-        predictions = self.population.means(sets).predictions
         estimators = [Estimator(sets.design, sets.subgroups, t, predictions) for t in sets.targets]
         return np.array([by_set([e.of(row).effect_variance for e in estimators]) for row in y])
 

@@ -51,14 +51,24 @@ class PopulationMeans:
 class Population:
     """One fit's population means, for any sets of units."""
 
-    def __init__(self, model: OutcomeModel, find_evidence: Callable[[], Evidence]) -> None:
-        self.model, self.design, self._find_evidence = model, model.design, find_evidence
+    def __init__(
+        self, model: OutcomeModel, find_evidence: Callable[[], Evidence], surveyed: bool = True
+    ) -> None:
+        self.model, self._find_evidence = model, find_evidence
+        self.design = model.design if surveyed else model.design.unsurveyed
         self.link = Link.of(model.family)
         self._known: dict[tuple[bool, bool], tuple[Subgroups | None, PopulationMeans]] = {}
 
     @cached_property
     def evidence(self) -> Evidence:
         return self._find_evidence()
+
+    @cached_property
+    def unsurveyed(self) -> Population:
+        """That of units like these, which is what the model's own estimands can be held to."""
+        if self.design is self.design.unsurveyed:
+            return self
+        return Population(self.model, lambda: self.evidence, surveyed=False)
 
     @cached_property
     def _predictions(self) -> Array | None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from causalimpute.arrays import Array, mean_and_interval
+from causalimpute.arrays import Array, generator, mean_and_interval
 from causalimpute.design import Units, encode_new
 from causalimpute.design.labels import is_numeric
 from causalimpute.effects.contrasts import Contrasts, effect_label, unit_frame
@@ -25,7 +25,7 @@ _CURVE_UNITS = 500
 def predict(posterior: OutcomeModel, data: Any, prob: float) -> pd.DataFrame:
     design = posterior.design
     if data is None:
-        units, index = design.rows.units, design.rows.data.index
+        units, index = design.rows.units.take(design.rows.leading), design.rows.index
     else:
         units, index = encode_new(design, data)
     first, cell = units.distinct()
@@ -62,7 +62,9 @@ def effect_curve(contrasts: Contrasts, covariate: str, at: Any, versus: Any) -> 
     rows, (base, others) = design.rows, contrasts.pair(versus)
     groupings = {name for grouping in design.groupings for name in grouping.name.split(":")}
     covariates = [
-        n for n in design.columns if n not in (design.treatment, design.outcome, *groupings)
+        n
+        for n in design.columns
+        if n not in (design.treatment, design.outcome, *groupings, *design.weighting.given.values())
     ]
     if covariate not in covariates:
         raise unknown("covariate", covariate, covariates)
@@ -82,15 +84,17 @@ def effect_curve(contrasts: Contrasts, covariate: str, at: Any, versus: Any) -> 
     # A copy is consolidated, so that pandas has no cause to warn of fragments.
     data, additive = rows.data[list(design.columns)].copy(), posterior.family.additive
     most = 200 * _CURVE_UNITS if additive else _CURVE_UNITS
+    count = rows.sizes
     if len(data) > most:
-        data = data.sample(most, random_state=0)
+        chosen = generator(0).choice(len(data), most, p=count / count.sum())
+        data, count = data.iloc[chosen], np.ones(most)
     curve = []
     for value in grid:
-        units = units_at(value, data)
+        units, weight = units_at(value, data), count / count.sum()
         if additive:
-            units = replace(units, basis=units.basis.mean(axis=0, keepdims=True))
+            units, weight = replace(units, basis=(weight @ units.basis)[None]), np.ones(1)
         first, cell = units.distinct()
-        share, cells = np.bincount(cell) / len(cell), units.take(first)
+        share, cells = np.bincount(cell, weight), units.take(first)
 
         def work(block: slice, cells: Units = cells, share: Array = share) -> Array:
             means = [arm_mean(posterior, cells, k, block) @ share for k in range(len(design.arms))]

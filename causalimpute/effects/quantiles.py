@@ -41,13 +41,15 @@ def check_levels(q: Any) -> Array:
 class Distribution:
     """Weighted outcomes, in rising order."""
 
-    def __init__(self, y: Array, weights: Array) -> None:
+    def __init__(self, y: Array, weights: Array, count: Array) -> None:
+        """`weights` are those of one of each row's `count` units."""
         # A negative weight is an extrapolation, which a distribution cannot take.
         order = np.flatnonzero(weights > 0)
         order = order[np.argsort(y[order])]
-        self.y, self.weights = y[order], weights[order] / (weights[order].sum() or 1)
+        self.y, self._count, mass = y[order], count[order], weights[order] * count[order]
+        self.weights = mass / (mass.sum() or 1)
         self.below = np.r_[0, np.cumsum(self.weights)]
-        self.size = 1 / (self.weights @ self.weights) if len(order) else 0.0  # Kish's
+        self.size = 1 / np.sum(self.weights**2 / self._count) if len(order) else 0.0  # Kish's
 
     def cdf(self, values: Array, inclusive: bool = True) -> Array:
         return self.below[np.searchsorted(self.y, values, "right" if inclusive else "left")]
@@ -61,13 +63,14 @@ class Distribution:
     @cached_property
     def _curve(self) -> tuple[Array, Array]:
         """Outcomes against normal scores, continued in a straight line past the extremes."""
-        y = self.y
-        first, last = np.r_[True, y[1:] > y[:-1]], np.r_[y[1:] > y[:-1], True]
+        first = np.flatnonzero(np.r_[True, self.y[1:] > self.y[:-1]])
+        weight, count = (np.add.reduceat(a, first) for a in (self.weights, self._count))
         # Tied units share their weight, so that their order makes no difference.
-        run = np.cumsum(first) - 1
-        half = (np.bincount(run, self.weights) / np.bincount(run))[run] / 2
-        levels = np.where(first, self.below[:-1] + half, self.below[1:] - half)
-        z, y = special.ndtri(np.clip(levels, 1e-14, 1 - 1e-14))[first | last], y[first | last]
+        half = weight / count / 2
+        levels = self.below[first, None] + np.column_stack([half, weight - half])
+        kept = np.column_stack([count > 0, count > 1])
+        z = special.ndtri(np.clip(levels[kept], 1e-14, 1 - 1e-14))
+        y = self.y[first].repeat(kept.sum(axis=1))
         reach = min(3, len(y) - 1)
         ends = []
         for end, step, far in ((0, 1, -_FARTHEST_SCORE), (-1, -1, _FARTHEST_SCORE)):
@@ -89,8 +92,10 @@ class Quantiles:
         rows, self.arms = sets.design.rows, len(sets.design.arms)
         self._cell = sets.codes() * self.arms + rows.arm
         self._estimator, weights = _weighted(sets)
-        members = members_of(self._cell, sets.count * self.arms)
-        self.distributions = [Distribution(rows.y[own], weights[own]) for own in members]
+        members, sizes = members_of(self._cell, sets.count * self.arms), rows.sizes
+        self.distributions = [
+            Distribution(rows.y[own], weights[own], sizes[own]) for own in members
+        ]
         self._known: dict[float, tuple[Array, Array]] = {}
 
     @property
@@ -163,7 +168,7 @@ def _weighted(sets: Sets) -> tuple[Estimator, Array]:
     if missing.any():
         estimator = replace(estimator, weight=response.by_covariates(rows, arms, assignment=False))
     weights = estimator.weights() * ~missing
-    if np.mean(weights < 0) > _FEW_NEGATIVE and not sets.design.groupings:
+    if np.average(weights < 0, weights=rows.count) > _FEW_NEGATIVE and not sets.design.groupings:
         estimator = replace(estimator, weight=response.by_covariates(rows, arms, assignment=True))
         weights = estimator.weights() * ~missing
     return estimator, weights

@@ -76,10 +76,10 @@ def _effect_varies(design: Design, group: Array) -> float:
     rows, arms = design.rows, len(design.arms)
     seen = ~np.isnan(rows.y)
     y, cell = rows.y[seen], group[seen] * arms + rows.arm[seen]
-    count = np.bincount(cell, minlength=(group.max() + 1) * arms)
-    means = np.bincount(cell, y, len(count)) / np.maximum(count, 1)
-    left = len(y) - np.count_nonzero(count)
-    noise = np.sum((y - means[cell]) ** 2) / max(left, 1)
+    count = np.bincount(cell, units := rows.sizes[seen], (group.max() + 1) * arms)
+    means = np.bincount(cell, units * y, len(count)) / np.maximum(count, 1)
+    left = units.sum() - np.count_nonzero(count)
+    noise = units @ (y - means[cell]) ** 2 / max(left, 1)
     complete = count.reshape(-1, arms).all(axis=1)
     count, means = count.reshape(-1, arms)[complete], means.reshape(-1, arms)[complete]
     if len(means) < 2 or not left or not noise:

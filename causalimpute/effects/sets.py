@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -72,9 +72,28 @@ class Sets:
     def sizes(self) -> Array:
         return self.strata().reshape(self.shape[0], -1, self.shape[1]).sum(axis=1).ravel()
 
+    def population_strata(self) -> Array:
+        """`strata`, with each unit counted by its sampling weight."""
+        rows, arms = self.design.in_memory, len(self.design.arms)
+        if rows is None or rows.sampling_weight is None:
+            return self.strata()
+        cell = self.codes() // self.shape[1] * 2 * arms + rows.stratum(arms)
+        return np.bincount(cell, rows.mass, self.shape[0] * 2 * arms).reshape(-1, 2, arms)
+
     def overall(self, means: Array) -> Array:
-        """The mean over all units, from (draws, sets, arms)."""
-        return np.einsum("dsk,s->dk", means, self.sizes() / self.design.size)
+        """The mean over the whole population, from (draws, sets, arms)."""
+        sizes = self.population_strata().reshape(self.shape[0], -1, self.shape[1]).sum(axis=1)
+        return np.einsum("dsk,s->dk", means, sizes.ravel() / self.design.size)
+
+    def unsurveyed(self) -> Sets:
+        return replace(self, design=self.design.unsurveyed)
+
+    def expanded(self) -> Sets:
+        """The same sets, with a row for each unit."""
+        subgroups = self.subgroups
+        if subgroups is not None and subgroups.codes is not None:
+            subgroups = replace(subgroups, codes=subgroups.codes[self.design.rows.row_of_units()])
+        return Sets(self.design.expanded, self.by_arm, subgroups)
 
     def within_groups(self) -> list[bool]:
         """For each grouping, whether every subgroup lies in one of its groups."""

@@ -56,7 +56,8 @@ def estimate_means(
 
     `predictions` (units, arms) are a model's, to be used as one more covariate.
     """
-    if design.groupings or design.exposure is not None or predictions is not None:
+    own_columns = design.exposure is not None or predictions is not None
+    if design.groupings or own_columns or design.weighting.sampling_weights:
         y = design.rows.y
         return [Estimator(design, subgroups, target, predictions).of(y) for target in targets]
 
@@ -76,7 +77,7 @@ def estimate_means(
         1.0,
         _is_blocked(design),
     )
-    influences = [_influence(adjustment, target, totals, counts) for target in targets]
+    influences = [_influence(adjustment, target, totals, counts.sum(axis=1)) for target in targets]
 
     def work(rows: Rows, subgroup: Array | None) -> list[Sums]:
         return [_unit_sums(influence, Sample.plain(rows, subgroup)) for influence in influences]
@@ -135,13 +136,17 @@ class Estimator:
         counts, arms = _counts(design, self.subgroups), len(design.arms)
         cell, offset = sample.subgroup * arms + sample.arm, sample.offset
         columns = np.column_stack([sample.x, np.zeros(len(y)) if offset is None else offset])
-        totals = sum_by(cell, len(counts) * arms, columns).reshape(len(counts), arms, -1)
-        clustering = len(y) / assignment.clusters.count if assignment.clusters else 1.0
+        mass = sample.surveyed(sample.sizes)
+        totals = sum_by(cell, len(counts) * arms, columns * mass[:, None])
+        totals = totals.reshape(len(counts), arms, -1)
+        sizes = np.bincount(cell, mass, len(counts) * arms).reshape(-1, arms)
+        clustering = design.size / assignment.clusters.count if assignment.clusters else 1.0
+        clustering *= sample.surveyed(mass).sum() / design.size  # Kish's design effect
         factors, everyone = sample.factors(len(counts), arms), _mean(totals, counts)
         adjustment = Adjustment(
             factors, counts[:, 0], everyone, maps, allowed, clustering, _is_blocked(design)
         )
-        return _influence(adjustment, self.target, totals, counts), sample
+        return _influence(adjustment, self.target, totals, sizes), sample
 
 
 def _counts(design: Design, subgroups: Subgroups | None) -> Array:
@@ -172,10 +177,12 @@ def _mean(totals: Array, counts: Array) -> Array:
     return totals[..., :-1].sum(axis=(0, 1)) / counts.sum()
 
 
-def _influence(adjustment: Adjustment, target: Target, totals: Array, counts: Array) -> Influence:
+def _influence(adjustment: Adjustment, target: Target, totals: Array, sizes: Array) -> Influence:
+    """`totals` and `sizes` are by subgroup and arm."""
     chosen = slice(None) if target is None else [target]
-    sizes = counts[:, :, chosen].sum(axis=(1, 2))
-    return Influence(adjustment, target, totals[:, chosen].sum(axis=1), sizes)
+    return Influence(
+        adjustment, target, totals[:, chosen].sum(axis=1), sizes[:, chosen].sum(axis=1)
+    )
 
 
 def _unit_sums(influence: Influence, sample: Sample) -> Sums:

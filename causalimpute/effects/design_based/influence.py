@@ -75,7 +75,7 @@ class Influence:
     def __init__(self, adjustment: Adjustment, target: int | None, totals: Array, sizes: Array):
         """`totals` are the target's sums of `[x, offset]` by subgroup, and `sizes` its counts."""
         factors, slopes = adjustment.factors, adjustment.slopes
-        self.target, self.lin, self.sizes = target, adjustment.is_lin, np.maximum(sizes, 1)
+        self.target, self.lin, self.sizes = target, adjustment.is_lin, sizes + (sizes == 0)
         self.imbalance = adjustment.imbalance
         self.subgroups, self.arms = adjustment.counts.shape
         self.slopes, self.heterogeneity = slopes.values, adjustment.heterogeneity
@@ -120,7 +120,7 @@ class Influence:
         fit /= self.sizes[subgroup]
         if self.target is not None:
             fit *= sample.arm == self.target
-        return fit.T, weight, residual
+        return sample.surveyed(fit.T), weight, residual
 
     def weights(self, sample: Sample) -> Array:
         """What each observed outcome counts for in its arm's mean."""
@@ -147,14 +147,16 @@ class Influence:
 
     def of_units(self, sample: Sample) -> Sums:
         covariates, weight, residual = self._terms(sample)
+        if sample.count is not None:
+            covariates = covariates * np.sqrt(sample.count)[:, None]
         shared = self._cross_products(sample.subgroup, covariates)
         if not (seen := ~np.isnan(residual)).all():
             sample, weight, residual = sample.take(seen), weight[seen], residual[seen]
         precision = 1.0 if sample.weight is None else sample.weight
         left = self._left(sample.subgroup, sample.arm, sample.x, precision)
-        variance = weight**2 / np.maximum(precision, 1e-300)
+        variance = sample.surveyed(weight**2 / np.maximum(precision, 1e-300))
         powers = _powers(weight * residual * _inflation(left), variance, left, sample.y)
-        return Sums(self._by_cell(sample.subgroup, sample.arm, powers), shared)
+        return Sums(self._by_cell(sample.subgroup, sample.arm, sample.summed(powers)), shared)
 
     def estimates(self, units: Sums) -> MeanEstimates:
         """If units were sampled and assigned one by one."""
@@ -175,10 +177,10 @@ class Influence:
         precision = seen * (1.0 if sample.weight is None else sample.weight)
         per_unit = (
             weight * np.nan_to_num(residual),
-            seen * weight**2 / np.maximum(precision, 1e-300),
+            sample.surveyed(seen * weight**2 / np.maximum(precision, 1e-300)),
         )
         columns = np.column_stack([*per_unit, sample.x * (precision * sample.x[:, 0])[:, None]])
-        totals = sum_by(piece * arms + sample.arm, count * arms, columns)
+        totals = sum_by(piece * arms + sample.arm, count * arms, sample.summed(columns))
 
         # A piece's units in one arm count as one row at their mean, which is CR2's main term.
         mass = totals[:, 2]
@@ -188,7 +190,7 @@ class Influence:
         filled = mass.any(axis=1)
         left = np.where(filled, np.sum(mass * left, axis=1) / (mass.sum(axis=1) + ~filled), 1)
         own, variance = totals[:, :2].T.reshape(2, count, arms)
-        shared = sum_by(piece, count, covariates)
+        shared = sum_by(piece, count, sample.summed(covariates))
         pieces = np.bincount(subgroup, minlength=self.subgroups)
 
         shared += self._through_regressions(sample, weight, residual, piece, keys)
@@ -219,15 +221,16 @@ class Influence:
         """Each piece's influence by way of the slopes and the sites' levels: (pieces, arms)."""
         cell, seen = (sample.subgroup, sample.arm), ~np.isnan(residual)
         deviation = sample.x[:, 1:] - sample.x[:, :1] * self.centre[cell]
-        columns = own_rows(deviation, sample.arm, self.loadings) * (seen * sample.weights)[:, None]
+        precision = sample.summed(seen * sample.weights)
+        columns = own_rows(deviation, sample.arm, self.loadings) * precision[:, None]
         gradient, scores = self.slope_gradient, columns * np.nan_to_num(residual)[:, None]
         if (levels := sample.levels) is not None:
             # An arm's mean adds the levels of all units, and takes off those of the units it uses.
-            averaged = 1 / self.sizes[sample.subgroup]
+            averaged = sample.surveyed(sample.sizes) / self.sizes[sample.subgroup]
             if self.target is not None:
                 averaged = averaged * (sample.arm == self.target)
             added = sum_by(sample.subgroup, self.subgroups, levels.gradient * averaged[:, None])
-            used = self._by_cell(*cell, levels.gradient * (seen * weight)[:, None])
+            used = self._by_cell(*cell, levels.gradient * sample.summed(seen * weight)[:, None])
             used += self.slope_gradient @ (columns.T @ levels.gradient)
             gradient = np.concatenate([gradient, added[:, None] - used], axis=2)
             scores = np.hstack([scores, levels.scores])

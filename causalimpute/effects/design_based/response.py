@@ -15,8 +15,8 @@ _MOST_STEPS = 25
 
 def within_clusters(rows: Rows, clusters: Groups) -> Array:
     """A cluster's observed units stand for the whole of it."""
-    observed = np.bincount(clusters.codes, ~np.isnan(rows.y))
-    return (np.bincount(clusters.codes) / np.maximum(observed, 1))[clusters.codes]
+    observed = np.bincount(clusters.codes, rows.sizes * ~np.isnan(rows.y))
+    return (np.bincount(clusters.codes, rows.count) / np.maximum(observed, 1))[clusters.codes]
 
 
 def by_covariates(rows: Rows, arms: int, assignment: bool) -> Array:
@@ -24,26 +24,27 @@ def by_covariates(rows: Rows, arms: int, assignment: bool) -> Array:
     x, observed = rows.units.basis, ~np.isnan(rows.y)
     if rows.units.offset is not None:
         x = np.column_stack([x, rows.units.offset])
-    weights = np.ones(len(x))
+    weights, count = np.ones(len(x)), rows.sizes
     for k in range(arms):
         own = rows.arm == k
         if not observed[own].all():
-            weights[own] /= _chances(x[own], observed[own])
+            weights[own] /= _chances(x[own], observed[own], count[own])
         if assignment:
-            weights[own] *= own.mean() / _chances(x, own)[own]
+            weights[own] *= np.average(own, weights=count) / _chances(x, own, count)[own]
     return weights
 
 
-def _chances(x: Array, event: Array) -> Array:
+def _chances(x: Array, event: Array, count: Array) -> Array:
     """Logistic regression by Newton's method, with a prior of one unit against separation."""
-    x = x @ whitening(x, np.linalg.norm(x, axis=0))
-    ridge, coefficients = 0.25 / len(x), np.zeros(x.shape[1])
+    weighted = x * np.sqrt(count)[:, None]
+    x = x @ whitening(weighted, np.linalg.norm(weighted, axis=0))
+    ridge, coefficients = 0.25 / count.sum(), np.zeros(x.shape[1])
     for _ in range(_MOST_STEPS):
         chance = special.expit(x @ coefficients)
-        information = (x.T * (chance * (1 - chance))) @ x + ridge * np.eye(x.shape[1])
-        score = (event - chance) @ x - ridge * coefficients
+        information = (x.T * (count * chance * (1 - chance))) @ x + ridge * np.eye(x.shape[1])
+        score = (count * (event - chance)) @ x - ridge * coefficients
         step = np.linalg.solve(information, score)
         coefficients += step
         if step @ score < 1e-12:
             break
-    return np.maximum(chance, 1 / len(x))
+    return np.maximum(chance, 1 / count.sum())

@@ -26,7 +26,10 @@ class Levels:
 
 @dataclass(frozen=True)
 class Sample:
-    """Some units. Column 0 of `x` is the exposure, or ones, and multiplies the other columns."""
+    """Some units. Column 0 of `x` is the exposure, or ones, and multiplies the other columns.
+
+    A row holds the values of one unit, and any sum over units takes it `count` times.
+    """
 
     x: Array
     y: Array  # NaN where missing
@@ -35,26 +38,41 @@ class Sample:
     weight: Array | None = None
     offset: Array | None = None  # the level of each unit's site
     levels: Levels | None = None
+    count: Array | None = None
+    survey: Array | None = None  # the sampling weight, which is also a factor of `weight`
 
     @property
     def weights(self) -> Array:
         return np.ones(len(self.y)) if self.weight is None else self.weight
 
+    def summed(self, values: Array) -> Array:
+        """Each row's total, from the `values` (rows, ...) of one of its units."""
+        return values if self.count is None else (values.T * self.count).T
+
+    def surveyed(self, values: Array) -> Array:
+        """The `values` (rows, ...), times the part of the population that each unit stands for."""
+        return values if self.survey is None else (values.T * self.survey).T
+
+    @property
+    def sizes(self) -> Array:
+        return self.summed(np.ones(len(self.y)))
+
     @classmethod
     def plain(cls, rows: Rows, subgroup: Array | None) -> Sample:
         codes = np.zeros(len(rows.y), np.intp) if subgroup is None else subgroup
-        return cls(rows.units.basis, rows.y, rows.arm, codes)
+        survey = rows.sampling_weight
+        return cls(
+            rows.units.basis, rows.y, rows.arm, codes, survey, count=rows.count, survey=survey
+        )
 
     def take(self, rows: Array | slice) -> Sample:
-        per_unit = self.x, self.y, self.arm, self.subgroup, self.weight, self.offset
-        x, y, arm, subgroup, weight, offset = (a if a is None else a[rows] for a in per_unit)
-        return Sample(x, y, arm, subgroup, weight, offset)  # type: ignore[arg-type]
+        return Sample(**{n: a[rows] for n, a in vars(self).items() if isinstance(a, np.ndarray)})
 
     def factors(self, subgroups: int, arms: int) -> Array:
         """R factors of the weighted rows `[x, y - offset]` that have an outcome."""
         rows = np.column_stack([self.x, self.y if self.offset is None else self.y - self.offset])
-        if self.weight is not None:
-            rows *= np.sqrt(self.weight)[:, None]
+        if self.weight is not None or self.count is not None:
+            rows *= np.sqrt(self.summed(self.weights))[:, None]
         cell = np.where(np.isnan(self.y), subgroups * arms, self.subgroup * arms + self.arm)
         found = np.stack([triangle(rows[own]) for own in members_of(cell, subgroups * arms)])
         return found.reshape(subgroups, arms, *found.shape[1:])
@@ -98,7 +116,7 @@ def _block_diagonal(first: Array, second: Array) -> Array:
 
 def per_exposure(sample: Sample, exposure: Array) -> Sample:
     """With these weights an arm's intercept is its total outcome over its total exposure."""
-    relative = exposure / exposure.mean()
+    relative = exposure / np.average(exposure, weights=sample.surveyed(sample.sizes))
     return replace(sample, x=sample.x * relative[:, None], weight=sample.weights / relative)
 
 

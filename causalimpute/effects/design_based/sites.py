@@ -26,10 +26,11 @@ def within_sites(sample: Sample, maps: Array, assignment: Assignment, target: in
     """`target` is the arm whose units are averaged over, or None for all units."""
     *others, sites = assignment.blocks
     arms, weight = len(maps), sample.weights
-    assigned = np.arange(len(weight))
+    assigned, count = np.arange(len(weight)), sample.sizes
     if assignment.clusters is not None:
         assigned = np.unique(assignment.clusters.codes, return_index=True)[1]
-    tables = {g.name: _by_arm(g, sample.arm, assigned, arms) for g in assignment.blocks}
+        count = np.ones(len(weight))  # the tables then count clusters
+    tables = {g.name: _by_arm(g, sample.arm, assigned, arms, count) for g in assignment.blocks}
     blocks = [g for g in assignment.blocks if _are_blocks(tables[g.name])]
 
     # Raking: each pass gives every arm the sizes of one grouping's groups.
@@ -38,7 +39,7 @@ def within_sites(sample: Sample, maps: Array, assignment: Assignment, target: in
     for groups in blocks * (1 if len(blocks) == 1 else 5):
         table = tables[groups.name]
         wanted = table.sum(axis=1) if target is None else table[:, target]
-        present = _by_arm(groups, sample.arm, counted, arms, balance)
+        present = _by_arm(groups, sample.arm, counted, arms, balance * count)
         compared = np.count_nonzero(present, axis=1)[:, None] > 1
         overall = wanted.sum() / present.sum(axis=0)
         factor = np.where(compared, wanted[:, None] / np.maximum(present, 1e-300), overall)
@@ -52,22 +53,18 @@ def within_sites(sample: Sample, maps: Array, assignment: Assignment, target: in
         shrinkage = np.zeros(sites.count)
     else:  # units were assigned without regard to their small groups
         between, within = _variance_components(sample, maps, sites)
-        size, seen = table.sum(axis=1), _by_arm(sites, sample.arm, counted, arms).sum(axis=1)
+        size = table.sum(axis=1)
+        seen = _by_arm(sites, sample.arm, counted, arms, count).sum(axis=1)
         planned, shrinkage = (between * n / (between * n + within) for n in (size, seen))
         # A unit tells the less of the effect, the more it is needed for its own site's level.
         weight = weight * (np.maximum(size, 1) / np.maximum(size - planned, 0.2))[sites.codes]
     return _remove_levels(replace(sample, weight=weight), maps, sites, shrinkage, others)
 
 
-def _by_arm(
-    groups: Groups, arm: Array, units: Array, arms: int, weight: Array | None = None
-) -> Array:
-    """The count or weight of these units in each group and arm."""
-    cell, weights = (
-        groups.codes[units] * arms + arm[units],
-        None if weight is None else weight[units],
-    )
-    return np.bincount(cell, weights, groups.count * arms).reshape(-1, arms).astype(float)
+def _by_arm(groups: Groups, arm: Array, rows: Array, arms: int, weight: Array) -> Array:
+    """The weight of these rows in each group and arm."""
+    cell = groups.codes[rows] * arms + arm[rows]
+    return np.bincount(cell, weight[rows], groups.count * arms).reshape(-1, arms)
 
 
 def _are_blocks(table: Array) -> bool:
@@ -89,10 +86,12 @@ def _variance_components(sample: Sample, maps: Array, sites: Groups) -> tuple[fl
     observed = ~np.isnan(sample.y)
     sample, site = sample.take(observed), sites.codes[observed]
     columns = _columns(sample, maps, sample.arm)
-    residual = sample.y - columns @ _least_squares(np.column_stack([columns, sample.y]))[0]
-    size = np.bincount(site, minlength=sites.count)
-    means, filled = np.bincount(site, residual, sites.count) / np.maximum(size, 1), size > 0
-    within = np.sum((residual - means[site]) ** 2) / max(len(site) - filled.sum(), 1)
+    count = sample.sizes
+    rows = np.column_stack([columns, sample.y]) * np.sqrt(count)[:, None]
+    residual = sample.y - columns @ _least_squares(rows)[0]
+    size = np.bincount(site, count, sites.count)
+    means, filled = np.bincount(site, count * residual, sites.count) / np.maximum(size, 1), size > 0
+    within = count @ (residual - means[site]) ** 2 / max(count.sum() - filled.sum(), 1)
     between = max(means[filled].var() - within * np.mean(1 / size[filled]), 0)
     return between, max(within, 1e-300)
 
@@ -105,7 +104,7 @@ def _remove_levels(
     most = min(_MOST_COLUMNS, _MOST_VALUES // size)
     cell = sample.subgroup * len(maps) + sample.arm
     if sample.subgroup.any() and cell.max() >= most:
-        if size < _LARGE_SITE * sites.count:
+        if sample.sizes.sum() < _LARGE_SITE * sites.count:
             return sample
         cell = sample.arm
     crossed = [
@@ -113,7 +112,7 @@ def _remove_levels(
     ]
     dummies = np.hstack([exposure[:, :0], *(_dummies(g.codes) * exposure for g in crossed)])
     rows = np.column_stack([dummies, _columns(sample, maps, cell), np.nan_to_num(sample.y)])
-    weight = (sample.weights * ~np.isnan(sample.y))[:, None]
+    weight = sample.summed(sample.weights * ~np.isnan(sample.y))[:, None]
 
     mass = np.maximum(sum_by(site, sites.count, weight * exposure**2), 1e-300)
     means = sum_by(site, sites.count, weight * exposure * rows) / mass
