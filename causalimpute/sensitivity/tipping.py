@@ -1,4 +1,4 @@
-"""The rho at which a stated conclusion changes."""
+"""The value of an assumption at which a conclusion changes."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from causalimpute.arrays import Array, mean_and_interval
-from causalimpute.display.report import Report, Reported
+from causalimpute.display.report import Report, Reported, format_number
 from causalimpute.exceptions import CausalImputeError, check_number, check_probability
 
 _TOLERANCE = 1e-3
@@ -52,18 +52,20 @@ class Conclusion:
 
 @dataclass(frozen=True, repr=False)
 class TippingPoint(Reported):
-    """Where a conclusion changes with rho. Made by `RhoSensitivity.tipping_point`.
+    """Where a conclusion changes with an assumption. Made by a curve's ``tipping_point``.
 
     Attributes
     ----------
     conclusion
         The conclusion, in words.
     holds
-        Whether it holds at the lowest rho.
+        Whether it holds where the search starts.
     crossings
-        Every rho at which it changes, in rising order.
+        Every value at which it changes, in the order met.
     span
-        The lowest and highest rho that were searched.
+        The first and last values that were searched.
+    parameter
+        What was varied.
 
     Examples
     --------
@@ -77,32 +79,40 @@ class TippingPoint(Reported):
     holds: bool
     crossings: tuple[float, ...]
     span: tuple[float, float]
+    parameter: str = "rho"
 
     @property
-    def rho(self) -> float | None:
-        """The lowest rho at which the conclusion changes, or None if it never does."""
+    def value(self) -> float | None:
+        """The first value at which the conclusion changes, or None if it never does."""
         return self.crossings[0] if self.crossings else None
+
+    rho = value
 
     def _report(self) -> Report:
         verbs = ("holds", "fails") if self.holds else ("fails", "holds")
-        ends = [f"{rho:.3g}" for rho in (self.span[0], *self.crossings, self.span[1])]
+        ends = [
+            format_number(float(f"{x:.3g}")) for x in (self.span[0], *self.crossings, self.span[1])
+        ]
         stretches = [
             f"{verbs[i % 2]} from {start} to {stop}"
             for i, (start, stop) in enumerate(pairwise(ends))
         ]
-        title = "No tipping point" if self.rho is None else f"Tipping point: rho = {ends[1]}"
-        facts = {"Conclusion": self.conclusion, "Across rho": "it " + ", then ".join(stretches)}
+        name = self.parameter
+        title = "No tipping point" if self.value is None else f"Tipping point: {name} = {ends[1]}"
+        facts = {"Conclusion": self.conclusion, f"Across {name}": "it " + ", then ".join(stretches)}
         return Report(title, facts)
 
 
-def find_crossings(rhos: Array, states: list[int], state_at: Callable[[float], int]) -> list[float]:
+def find_crossings(
+    grid: Array, states: list[int], state_at: Callable[[float], int], tolerance: float = _TOLERANCE
+) -> list[float]:
     """Bisect each step of the grid whose ends differ. Common random numbers make that sound."""
     crossings = []
     for step in np.flatnonzero(np.diff(states)):
-        start, before = float(rhos[step]), states[step]
+        start, before = float(grid[step]), states[step]
         while before != states[step + 1]:
-            low, high, after = start, float(rhos[step + 1]), states[step + 1]
-            while high - low > _TOLERANCE:
+            low, high, after = start, float(grid[step + 1]), states[step + 1]
+            while abs(high - low) > tolerance:
                 middle = (low + high) / 2
                 if (state := state_at(middle)) == before:
                     low = middle
