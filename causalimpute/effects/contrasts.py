@@ -16,6 +16,7 @@ import pandas as pd
 from causalimpute.arrays import Array
 from causalimpute.design import Design
 from causalimpute.effects.sets import Sets
+from causalimpute.effects.support import caveat
 from causalimpute.estimate import Estimate
 from causalimpute.exceptions import CausalImputeError, check_number, listing, require_finite
 from causalimpute.outcome_model import OutcomeModel
@@ -133,7 +134,10 @@ class Contrasts:
     def _sourced(
         self, estimate: Estimate, sets: Sets, over: list[int], arms: list[int], base: int
     ) -> Estimate:
-        """Mark the subgroups whose answer is more the model's than the design's."""
+        """Say if overlap is too poor, and which subgroups' answers are mostly the model's."""
+        if self.share is not None:
+            estimand = "ATE" if not sets.by_arm else "ATC" if over[0] == base else "ATT"
+            estimate = replace(estimate, note=caveat(self.design, estimand, base))
         if sets.labels is None or self.share is None:
             return estimate
         share = self.share(sets).reshape(*sets.shape, -1)
@@ -145,6 +149,7 @@ class Contrasts:
             "in an arm to speak for itself, and its answer is only as good as the formula."
         )
         modelled = modelled.reshape(estimate.values.shape[1:])
+        note = f"{estimate.note} {note}".lstrip()
         return replace(estimate, modelled=modelled, note=note) if modelled.any() else estimate
 
     @staticmethod

@@ -161,7 +161,7 @@ class Population:
         # Between unlike arms they also remove the bias of a straight line.
         # A user's own PyMC model may adjust for covariates that we see only through them.
         unlike = self.design.counts[1].any() or any(e.imbalance < _UNLIKE for e in plain)
-        unlike = unlike or not self.design.formula
+        unlike = unlike or not self.design.formula or self.design.propensity is not None
         if (unlike or self._predictions_may_help) and self._predictions is not None:
             aided = estimate_means(self.design, sets.subgroups, sets.targets, self._predictions)
             before, after = (sum(e.effect_variance.sum() for e in both) for both in (plain, aided))

@@ -101,7 +101,7 @@ class Quantiles:
     @property
     def is_reweighted(self) -> bool:
         """Whether the quantiles also rest on a model of who was seen in each arm."""
-        return self._estimator.weight is not None
+        return self._estimator.weight is not None or self.sets.design.propensity is not None
 
     def supported(self, level: float) -> Array:
         """For each subgroup, whether every arm has an outcome to each side of the level."""
@@ -168,7 +168,8 @@ def _weighted(sets: Sets) -> tuple[Estimator, Array]:
     if missing.any():
         estimator = replace(estimator, weight=response.by_covariates(rows, arms, assignment=False))
     weights = estimator.weights() * ~missing
-    if np.average(weights < 0, weights=rows.count) > _FEW_NEGATIVE and not sets.design.groupings:
+    negative = np.average(weights < 0, weights=rows.count)
+    if negative > _FEW_NEGATIVE and not (sets.design.groupings or sets.design.propensity):
         estimator = replace(estimator, weight=response.by_covariates(rows, arms, assignment=True))
         weights = estimator.weights() * ~missing
     return estimator, weights

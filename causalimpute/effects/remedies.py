@@ -10,6 +10,7 @@ from scipy import special
 from causalimpute.arrays import Array
 from causalimpute.design import Design
 from causalimpute.design.names import quoted
+from causalimpute.design.propensity import Propensity
 from causalimpute.design.triangle import triangle
 from causalimpute.effects.design_based.assignment import Assignment, varying_effects
 from causalimpute.effects.sets import Sets
@@ -27,6 +28,8 @@ def remedy(model: OutcomeModel, sets: Sets, off_centre: bool) -> str:
     by = None if sets.labels is None or sets.labels.name is None else quoted(str(sets.labels.name))
     if sets.labels is not None and off_centre and not is_crossed(sets):
         return f"Let the effect differ between the subgroups, with {treatment} * C({by or '...'})."
+    if off_centre and (omitted := _omitted_confounders(design)):
+        return f"The formula must allow for what decided assignment: add {omitted}."
     if assignment.sites is not None and assignment.sites.name not in varying_effects(design):
         sites = assignment.sites
         if sites.count < design.size / 3 and _effect_varies(design, sites.codes) < _SIGNIFICANT:
@@ -44,7 +47,17 @@ def remedy(model: OutcomeModel, sets: Sets, off_centre: bool) -> str:
         )
     if model.linear is not None and not off_centre and (by or len(design.origin) > 1):
         return f'Let the spread vary, with sigma="{by or "..."}", or try another family.'
+    if design.propensity is not None and off_centre:
+        return f"Let the surface bend, with {treatment} * flex(...)."
     return other_families(model)
+
+
+def _omitted_confounders(design: Design) -> str:
+    """What the chances of assignment depend on, and the formula's terms do not."""
+    if not isinstance(design.propensity, Propensity):
+        return "" if design.propensity is None else "the columns that set the chances"
+    omitted = (term for j, _, term in design.propensity.names if not design.maps[:, j].any())
+    return " + ".join(dict.fromkeys(omitted))
 
 
 def other_families(model: OutcomeModel) -> str:

@@ -11,6 +11,7 @@ import numpy as np
 
 from causalimpute.arrays import Array, blocks
 from causalimpute.design import Design, Rows
+from causalimpute.design.propensity import Propensity
 from causalimpute.design.source import Subgroups
 from causalimpute.design.triangle import sums
 from causalimpute.effects.design_based import response
@@ -25,6 +26,7 @@ from causalimpute.effects.design_based.sample import (
     widen,
 )
 from causalimpute.effects.design_based.sites import within_sites
+from causalimpute.effects.design_based.weighting import can_weight, inverse_chances
 from causalimpute.parallel import map_threads, serial_blas
 
 ESTIMATES = "design-based estimates"
@@ -56,8 +58,10 @@ def estimate_means(
 
     `predictions` (units, arms) are a model's, to be used as one more covariate.
     """
+    if not all(can_weight(design, target) for target in targets):
+        return []
     own_columns = design.exposure is not None or predictions is not None
-    if design.groupings or own_columns or design.weighting.sampling_weights:
+    if design.groupings or own_columns or design.weighting.sampling_weights or design.propensity:
         y = design.rows.y
         return [Estimator(design, subgroups, target, predictions).of(y) for target in targets]
 
@@ -120,13 +124,27 @@ class Estimator:
         influence, sample = self._fit(self.design.rows.y)
         return influence.weights(sample)
 
+    @functools.cached_property
+    def _inverse_chances(self) -> Array | None:
+        """Of a unit's arm; and of its showing an outcome, unless other weights allow for that."""
+        design = self.design
+        if design.propensity is None:
+            return None
+        inverse = inverse_chances(design, self.target)
+        if design.counts[1].any() and self.weight is None and self.assignment.clusters is None:
+            inverse *= response.by_covariates(design.rows, len(design.arms), assignment=False)
+        return inverse
+
     def _fit(self, y: Array) -> tuple[Influence, Sample]:
         design, assignment, rows = self.design, self.assignment, self.design.rows
         sample = replace(Sample.plain(rows, self._codes), y=y)
         if assignment.clusters is not None and design.counts[1].any():
-            sample = replace(sample, weight=response.within_clusters(rows, assignment.clusters))
+            standing_in = response.within_clusters(rows, assignment.clusters)
+            sample = replace(sample, weight=sample.weights * standing_in)
         if self.weight is not None:
             sample = replace(sample, weight=sample.weights * self.weight)
+        if (inverse := self._inverse_chances) is not None:
+            sample = replace(sample, weight=sample.weights * inverse, inverse_chance=inverse)
         sample, maps, allowed = widen(design, assignment, sample, self.predictions)
         if self.rate and rows.units.offset is not None:
             sample = per_exposure(sample, np.exp(rows.units.offset))
@@ -143,10 +161,13 @@ class Estimator:
         clustering = design.size / assignment.clusters.count if assignment.clusters else 1.0
         clustering *= sample.surveyed(mass).sum() / design.size  # Kish's design effect
         factors, everyone = sample.factors(len(counts), arms), _mean(totals, counts)
+        # Weights hide the imbalance. Exact balance on their covariates also absorbs their error.
+        balanced = _is_blocked(design) or isinstance(design.propensity, Propensity)
         adjustment = Adjustment(
-            factors, counts[:, 0], everyone, maps, allowed, clustering, _is_blocked(design)
+            factors, counts[:, 0], everyone, maps, allowed, clustering, balanced
         )
-        return _influence(adjustment, self.target, totals, sizes), sample
+        influence = _influence(adjustment, self.target, totals, sizes, inverse is not None)
+        return influence, sample
 
 
 def _counts(design: Design, subgroups: Subgroups | None) -> Array:
@@ -177,12 +198,13 @@ def _mean(totals: Array, counts: Array) -> Array:
     return totals[..., :-1].sum(axis=(0, 1)) / counts.sum()
 
 
-def _influence(adjustment: Adjustment, target: Target, totals: Array, sizes: Array) -> Influence:
+def _influence(
+    adjustment: Adjustment, target: Target, totals: Array, sizes: Array, reweighted: bool = False
+) -> Influence:
     """`totals` and `sizes` are by subgroup and arm."""
     chosen = slice(None) if target is None else [target]
-    return Influence(
-        adjustment, target, totals[:, chosen].sum(axis=1), sizes[:, chosen].sum(axis=1)
-    )
+    totals, sizes = (values[:, chosen].sum(axis=1) for values in (totals, sizes))
+    return Influence(adjustment, target, totals, sizes, reweighted)
 
 
 def _unit_sums(influence: Influence, sample: Sample) -> Sums:

@@ -72,8 +72,19 @@ def _degrees_of_freedom(powers: Array) -> Array:
 class Influence:
     """The means over one target: all units, or those of one arm. It holds no rows."""
 
-    def __init__(self, adjustment: Adjustment, target: int | None, totals: Array, sizes: Array):
-        """`totals` are the target's sums of `[x, offset]` by subgroup, and `sizes` its counts."""
+    def __init__(
+        self,
+        adjustment: Adjustment,
+        target: int | None,
+        totals: Array,
+        sizes: Array,
+        reweighted: bool,
+    ):
+        """`totals` are the target's sums of `[x, offset]` by subgroup, and `sizes` its counts.
+
+        The units are `reweighted` if they count by their inverse chances of assignment.
+        """
+        self.reweighted = reweighted
         factors, slopes = adjustment.factors, adjustment.slopes
         self.target, self.lin, self.sizes = target, adjustment.is_lin, sizes + (sizes == 0)
         self.imbalance = adjustment.imbalance
@@ -82,11 +93,11 @@ class Influence:
         self.calibration = adjustment.calibration(totals[:, :-1].sum(axis=0) / sizes.sum())
         exposure, covariates, offset = np.split(totals / self.sizes[:, None], [1, -1], axis=1)
 
-        reweighted = np.einsum("gkij,kj->gki", factors[..., :-1], self.calibration)
-        reweighted = np.einsum("gki,gkij->gkj", reweighted, factors)
-        usable = reweighted[..., 0] > 1e-9 * np.abs(reweighted[..., 0]).max()
-        self.normaliser = usable * exposure / np.where(usable, reweighted[..., 0], 1)
-        own = reweighted * self.normaliser[..., None]
+        calibrated = np.einsum("gkij,kj->gki", factors[..., :-1], self.calibration)
+        calibrated = np.einsum("gki,gkij->gkj", calibrated, factors)
+        usable = calibrated[..., 0] > 1e-9 * np.abs(calibrated[..., 0]).max()
+        self.normaliser = usable * exposure / np.where(usable, calibrated[..., 0], 1)
+        own = calibrated * self.normaliser[..., None]
         adjusted = own[..., -1] - np.einsum("gkc,kc->gk", own[..., 1:-1], self.slopes)
         self.intercept = adjusted / np.where(exposure > 0, exposure, 1)
         self.mean = adjusted + covariates @ self.slopes.T + offset
@@ -152,10 +163,9 @@ class Influence:
         shared = self._cross_products(sample.subgroup, covariates)
         if not (seen := ~np.isnan(residual)).all():
             sample, weight, residual = sample.take(seen), weight[seen], residual[seen]
-        precision = 1.0 if sample.weight is None else sample.weight
-        left = self._left(sample.subgroup, sample.arm, sample.x, precision)
-        variance = sample.surveyed(weight**2 / np.maximum(precision, 1e-300))
-        powers = _powers(weight * residual * _inflation(left), variance, left, sample.y)
+        left = self._left(sample.subgroup, sample.arm, sample.x, sample.weights)
+        variance = weight**2 / sample.precision
+        powers = _powers(weight * residual * self._inflation(left), variance, left, sample.y)
         return Sums(self._by_cell(sample.subgroup, sample.arm, sample.summed(powers)), shared)
 
     def estimates(self, units: Sums) -> MeanEstimates:
@@ -177,7 +187,7 @@ class Influence:
         precision = seen * (1.0 if sample.weight is None else sample.weight)
         per_unit = (
             weight * np.nan_to_num(residual),
-            sample.surveyed(seen * weight**2 / np.maximum(precision, 1e-300)),
+            seen * weight**2 / sample.precision,
         )
         columns = np.column_stack([*per_unit, sample.x * (precision * sample.x[:, 0])[:, None]])
         totals = sum_by(piece * arms + sample.arm, count * arms, sample.summed(columns))
@@ -196,7 +206,7 @@ class Influence:
         shared += self._through_regressions(sample, weight, residual, piece, keys)
         position = keys // self.subgroups, subgroup
 
-        own, shared = (part * _inflation(left)[:, None] for part in (own, shared))
+        own, shared = (part * self._inflation(left)[:, None] for part in (own, shared))
         if groups.whole and sample.levels is None:  # a cluster then bears on its own arm alone
             powers = _powers(own.sum(axis=1), variance.sum(axis=1), left)
             powers = self._by_cell(subgroup, mass.argmax(axis=1), powers * filled[:, None])
@@ -263,9 +273,10 @@ class Influence:
     ) -> MeanEstimates:
         variance, third = sampled.powers[..., Summand.SQUARE], sampled.powers[..., Summand.CUBE]
         events = units.powers[..., [Summand.NOT_ZERO, Summand.NOT_ONE]].min(axis=-1)
-        information = np.minimum(
-            np.minimum(_degrees_of_freedom(units.powers), 2 * events), group_dof
-        )
+        # A few heavy weights show that the model extrapolates, which is no reason to lean on it.
+        dof = _degrees_of_freedom(units.powers)
+        dof = np.where(dof > 0, units.count - 1, 0) if self.reweighted else dof
+        information = np.minimum(np.minimum(dof, 2 * events), group_dof)
         return MeanEstimates(
             mean=self.mean,
             variance=variance,
@@ -279,6 +290,7 @@ class Influence:
             imbalance=self.imbalance,
         )
 
-
-def _inflation(left: Array) -> Array:
-    return (left > _EXACT_FIT) / np.sqrt(np.maximum(left, _EXACT_FIT))
+    def _inflation(self, left: Array) -> Array:
+        """HC2's. A heavy weight draws the fit further to its own unit, and needs HC3's."""
+        left = np.where(left > _EXACT_FIT, left, np.inf)
+        return 1 / (left if self.reweighted else np.sqrt(left))

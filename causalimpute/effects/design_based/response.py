@@ -7,10 +7,9 @@ from scipy import special
 
 from causalimpute.arrays import Array
 from causalimpute.design import Rows
+from causalimpute.design.logistic import Logistic
 from causalimpute.effects.design_based.assignment import Groups
 from causalimpute.effects.design_based.sample import whitening
-
-_MOST_STEPS = 25
 
 
 def within_clusters(rows: Rows, clusters: Groups) -> Array:
@@ -35,16 +34,9 @@ def by_covariates(rows: Rows, arms: int, assignment: bool) -> Array:
 
 
 def _chances(x: Array, event: Array, count: Array) -> Array:
-    """Logistic regression by Newton's method, with a prior of one unit against separation."""
+    """Logistic regression, with a prior of one unit against separation."""
     weighted = x * np.sqrt(count)[:, None]
     x = x @ whitening(weighted, np.linalg.norm(weighted, axis=0))
-    ridge, coefficients = 0.25 / count.sum(), np.zeros(x.shape[1])
-    for _ in range(_MOST_STEPS):
-        chance = special.expit(x @ coefficients)
-        information = (x.T * (count * chance * (1 - chance))) @ x + ridge * np.eye(x.shape[1])
-        score = (count * (event - chance)) @ x - ridge * coefficients
-        step = np.linalg.solve(information, score)
-        coefficients += step
-        if step @ score < 1e-12:
-            break
-    return np.maximum(chance, 1 / count.sum())
+    regression = Logistic(x.__getitem__, event.astype(np.intp), count)
+    slopes, _ = regression.mode(np.full(x.shape[1], 4.0 * count.sum()), np.zeros((x.shape[1], 1)))
+    return np.maximum(special.expit(x @ slopes[:, 0]), 1 / count.sum())

@@ -40,6 +40,7 @@ class Sample:
     levels: Levels | None = None
     count: Array | None = None
     survey: Array | None = None  # the sampling weight, which is also a factor of `weight`
+    inverse_chance: Array | None = None  # of the unit's arm; a factor of `weight` too
 
     @property
     def weights(self) -> Array:
@@ -52,6 +53,14 @@ class Sample:
     def surveyed(self, values: Array) -> Array:
         """The `values` (rows, ...), times the part of the population that each unit stands for."""
         return values if self.survey is None else (values.T * self.survey).T
+
+    @property
+    def precision(self) -> Array:
+        """The part of `weight` that tells how exact an outcome is, not whom it stands for."""
+        standing_for = self.surveyed(np.ones(len(self.y)))
+        if self.inverse_chance is not None:
+            standing_for = standing_for * self.inverse_chance
+        return np.maximum(self.weights / standing_for, 1e-300)
 
     @property
     def sizes(self) -> Array:

@@ -36,10 +36,11 @@ def within_sites(sample: Sample, maps: Array, assignment: Assignment, target: in
     # Raking: each pass gives every arm the sizes of one grouping's groups.
     counted = assigned if assignment.clusters else np.flatnonzero(~np.isnan(sample.y))
     balance = np.ones(len(weight))
+    standing = count if sample.inverse_chance is None else count * sample.inverse_chance
     for groups in blocks * (1 if len(blocks) == 1 else 5):
         table = tables[groups.name]
         wanted = table.sum(axis=1) if target is None else table[:, target]
-        present = _by_arm(groups, sample.arm, counted, arms, balance * count)
+        present = _by_arm(groups, sample.arm, counted, arms, balance * standing)
         compared = np.count_nonzero(present, axis=1)[:, None] > 1
         overall = wanted.sum() / present.sum(axis=0)
         factor = np.where(compared, wanted[:, None] / np.maximum(present, 1e-300), overall)
