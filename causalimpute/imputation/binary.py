@@ -1,125 +1,178 @@
 """A binary outcome's completed table, where many units are alike.
 
-The number of events among identical units' missing outcomes is binomial. It is drawn first, at no
-cost per unit, and then shared among the units at random. So these counts are those of the very
-tables that other estimands see.
+A unit's outcomes under all the arms form one of a few patterns, so the numbers of identical units
+with each pattern are multinomial. They are drawn first, at no cost per unit.
 """
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy import special
 
-from causalimpute.arrays import Array, Stream, generator
-from causalimpute.design import Rows
+from causalimpute.arrays import Array, Stream, blocks, generator
+from causalimpute.design import Design
+from causalimpute.design.triangle import members_of
 from causalimpute.imputation.tiles import Assumptions
+from causalimpute.imputation.totals import LEAST_UNITS, Statistic, Totals
 from causalimpute.outcome_model import OutcomeModel
 
-_LEAST_UNITS = 32  # in the average cell; with fewer, imputing each unit is as quick
+_MOST_ARMS = 6
+_MOST_MERGED = 10**9  # units; NumPy's hypergeometric takes no more
 _NEARLY_NORMAL = 1000  # a binomial variance past which Cornish-Fisher has the CDF to 0.00002
+_REACH = 7.0  # of the quadrature, in SDs
 
 
-@dataclass(frozen=True)
-class Cells:
-    """Sets of units with the same covariates, arm and outcome, in order of arm."""
-
-    first: Array  # one unit of each cell
-    code: Array  # each unit's cell
-    sizes: Array
+class PatternCounts(Totals):
+    """A cell's units share an arm, an outcome and covariates. Its total is (draws, patterns)."""
 
     @classmethod
-    def of(cls, rows: Rows) -> Cells | None:
-        """None unless the rows repeat enough."""
-        first, code = rows.units.distinct(rows.arm, rows.y)
-        if len(first) * _LEAST_UNITS > len(code):
+    def of(cls, model: OutcomeModel, assumptions: Assumptions) -> PatternCounts | None:
+        """None unless the rows repeat, and the patterns' chances can be computed."""
+        design, arms = model.design, len(model.design.arms)
+        if not model.family.binary or design.in_memory is None or assumptions.shift is not None:
             return None
-        order = np.argsort(rows.arm[first], kind="stable")
+        rho = assumptions.copula.matrices[:, *np.triu_indices(arms, 1)]
+        if arms > _MOST_ARMS or (arms > 2 and (np.ptp(rho, axis=1).any() or rho.min() < 0)):
+            return None
+        # Each further arm doubles the patterns.
+        if len(_cells(design)[0]) * LEAST_UNITS * 4 ** (arms - 2) > design.size:
+            return None
+        return cls(model, assumptions, design.rows)
+
+    @property
+    def cells(self) -> list[Array]:
+        design, (first, code, _) = self.model.design, _cells(self.model.design)
+        if "rows of binary cells" not in design.cache:
+            design.cache["rows of binary cells"] = members_of(code, len(first))
+        return design.cache["rows of binary cells"]
+
+    def _possible(self, row: int) -> tuple[Array, Array]:
+        """Which patterns agree with the row's outcome, and those as (arms, patterns)."""
+        patterns, y = all_patterns(self.arms), self.rows.y[row]
+        agree = np.isnan(y) | (patterns[self.rows.arm[row]] == y)
+        return agree, patterns[:, agree].astype(float)
+
+    def total(self, cell: int) -> Array:
+        first, _, sizes = _cells(self.model.design)
+        unit, family = self.rows.units.take(first[[cell]]), self.model.family
+        risks = np.hstack([family.mean(self.model.parameters(unit, k)) for k in range(self.arms)])
+        rho = np.broadcast_to(self.assumptions.copula.matrices[:, 0, 1], len(risks))
+        chances = pattern_chances(np.clip(risks, 1e-12, 1 - 1e-12), rho)
+        chances = np.maximum(chances[:, self._possible(first[cell])[0]], 1e-300)
+        if not self.assumptions.noise:
+            return sizes[cell] * chances / chances.sum(axis=1, keepdims=True)
+        # A chain of binomials, by the inverse CDF, so that every rho has the same random numbers.
+        z = generator(self.assumptions.seed, Stream.TOTALS, cell).standard_normal(chances.shape)
+        chances /= np.cumsum(chances[:, ::-1], axis=1)[:, ::-1]
+        counts, left = np.empty(chances.shape, np.int64), np.full(len(z), sizes[cell])
+        for j in range(chances.shape[1] - 1):
+            counts[:, j] = binomial_quantile(z[:, j], left, chances[:, j])
+            left = left - counts[:, j]
+        counts[:, -1] = left
+        return counts
+
+    def split(self, total: Array, sizes: Array, rng: np.random.Generator) -> list[Array]:
+        if not self.assumptions.noise:
+            return [total * (size / sizes.sum()) for size in sizes]
+        left, pieces = total.copy(), []
+        for size in sizes[:-1]:  # a multivariate hypergeometric, a pattern at a time
+            piece, later = np.empty_like(left), left.sum(axis=1)
+            piece[:, -1] = size
+            for j in range(left.shape[1] - 1):
+                later -= left[:, j]
+                piece[:, j] = rng.hypergeometric(left[:, j], later, piece[:, -1])
+                piece[:, -1] -= piece[:, j]
+            pieces.append(piece)
+            left -= piece
+        return [*pieces, left]
+
+    def tiler(self, rows: Array, share: Array, stream: tuple[int, int]) -> _PatternTiler:
+        return _PatternTiler(self.assumptions, self._possible(rows[0])[1], share, stream)
+
+    def can_sum(self, statistic: Statistic | None) -> bool:
+        return statistic is None or self.assumptions.noise
+
+    def sum(self, row: int, units: int, share: Array, statistic: Statistic | None) -> Array:
+        patterns = self._possible(row)[1]
+        return (patterns if statistic is None else statistic(patterns[:, None])[:, 0]) @ share.T
+
+    def _pieces(self, code: Array) -> Iterator[tuple[int, int, Array]] | None:
+        first, cell, sizes = _cells(self.model.design)
+        if not np.array_equal(code[first][cell], code):  # some cell is divided
+            return super()._pieces(code)
+        return ((row, sizes[i], self.total(i)) for i, row in enumerate(first) if code[row] >= 0)
+
+
+def _cells(design: Design) -> tuple[Array, Array, Array]:
+    """In order of stratum: one row of each cell, each row's cell, and the cells' units."""
+    if "binary cells" not in design.cache:
+        rows, first = design.rows, np.arange(len(design.rows.y))
+        stratum, code = rows.stratum(len(design.arms)), first
+        if design.size < _MOST_MERGED:
+            first, code = rows.units.distinct(2 * stratum + (rows.y == 1))
+        order = np.argsort(stratum[first], kind="stable")
         code = np.argsort(order)[code]
-        return cls(first[order], code, np.bincount(code))
-
-
-@dataclass(frozen=True, eq=False)
-class BinaryCounts:
-    model: OutcomeModel
-    assumptions: Assumptions
-    cells: Cells
-
-    @classmethod
-    def of(cls, model: OutcomeModel, assumptions: Assumptions) -> BinaryCounts | None:
-        """None unless each unit has one missing outcome, whose chance has a closed form."""
-        design = model.design
-        if not model.family.binary or len(design.arms) > 2 or design.counts[1].any():
-            return None
-        if "binary cells" not in design.cache:
-            design.cache["binary cells"] = Cells.of(design.rows)
-        cells = design.cache["binary cells"]
-        return None if cells is None else cls(model, assumptions, cells)
-
-    @cached_property
-    def chances(self) -> Array:
-        """Of an event under the other arm, given the observed outcome: (draws, cells)."""
-        rows, first = self.model.design.rows, self.cells.first
-        units, treated, sign = rows.units.take(first), rows.arm[first] == 1, 2 * rows.y[first] - 1
-        probits = [
-            special.ndtri(np.clip(self.model.family.mean(p), 1e-12, 1 - 1e-12))
-            for p in (self.model.parameters(units, k) for k in (0, 1))
-        ]
-        own, other = sign * np.where(treated, *probits[::-1]), np.where(treated, *probits)
-        rho = sign * self.assumptions.copula.matrices[:, 0, 1, None]
-        return np.clip(bivariate_normal_cdf(own, other, rho) / special.ndtr(own), 0, 1)
-
-    @cached_property
-    def events(self) -> Array:
-        """Among each cell's missing outcomes: (draws, cells)."""
-        if not self.assumptions.noise:
-            return self.chances * self.cells.sizes
-        # By the inverse CDF, so that every rho has the same random numbers.
-        z = generator(self.assumptions.seed, Stream.TOTALS).standard_normal(self.chances.shape)
-        return binomial_quantile(z, self.cells.sizes, self.chances)
-
-    def sums(self, code: Array, count: int) -> Array:
-        """The table's sums over the cells with each code: (count, arms, draws)."""
-        rows, first = self.model.design.rows, self.cells.first
-        sums, arm = np.zeros((count, 2, self.model.size)), rows.arm[first]
-        np.add.at(sums, (code, arm), (rows.y[first] * self.cells.sizes)[:, None])
-        np.add.at(sums, (code, 1 - arm), self.events.T)
-        return sums
-
-    def shared(self, cell: int, sizes: list[int]) -> list[Array]:
-        """A cell's events in each draw, shared at random among pieces of these sizes."""
-        if not self.assumptions.noise:
-            return [self.chances[:, cell] * size for size in sizes]
-        rng = generator(self.assumptions.seed, Stream.SHARES, cell)
-        left, units, pieces = self.events[:, cell].astype(np.int64), sum(sizes), []
-        for size in sizes:
-            pieces.append(rng.hypergeometric(left, units - left, size))
-            left, units = left - pieces[-1], units - size
-        return pieces
+        sizes = np.bincount(code, rows.count).astype(np.int64)
+        design.cache["binary cells"] = first[order], code, sizes
+    return design.cache["binary cells"]
 
 
 @dataclass(frozen=True)
-class BinaryTiler:
+class _PatternTiler:
     """Makes the tiles of a chunk of identical units."""
 
     assumptions: Assumptions
-    arm: int
-    outcome: float
-    events: Array  # among the chunk's missing outcomes, in each draw
+    patterns: Array  # (arms, patterns)
+    counts: Array  # (draws, patterns)
     stream: tuple[int, int]
 
     def fill(self, tile: Array, draws: slice) -> None:
-        tile[self.arm], events, size = self.outcome, self.events[draws, None], tile.shape[2]
         if not self.assumptions.noise:
-            tile[1 - self.arm] = events / size
+            tile[:] = (self.patterns @ self.counts[draws].T)[..., None] / tile.shape[2]
+            tile[self.patterns.all(axis=1)] = 1  # an observed event, without rounding error
             return
-        # The units with the lowest random keys have the events.
+        # The patterns go to the units in the order of random keys.
         rng = generator(self.assumptions.seed, Stream.TILES, *self.stream, draws.start)
-        keys = rng.random(tile.shape[1:])
-        last = np.take_along_axis(np.sort(keys), np.maximum(events - 1, 0), axis=1)
-        np.less_equal(keys, np.where(events > 0, last, -1), out=tile[1 - self.arm])
+        keys, ends = rng.random(tile.shape[1:]), np.cumsum(self.counts[draws, :-1], axis=1)
+        last = np.take_along_axis(np.sort(keys), np.maximum(ends - 1, 0), axis=1)
+        passed = (keys > cut[:, None] for cut in np.where(ends > 0, last, -1).T)
+        tile[:] = self.patterns[:, sum(passed, np.int8(0))]
+
+
+def all_patterns(arms: int) -> Array:
+    """Whether there is an event under each arm: (arms, patterns), the last arm changing fastest."""
+    return np.array(list(itertools.product([False, True], repeat=arms))).T
+
+
+def pattern_chances(risks: Array, rho: Array) -> Array:
+    """(draws, patterns), from each arm's risk (draws, arms) and the scores' common correlation."""
+    probits, arms = special.ndtri(risks), risks.shape[1]
+    if arms == 2:
+        both, (first, second) = bivariate_normal_cdf(*probits.T, rho), risks.T
+        return np.column_stack([1 - first - second + both, second - both, first - both, both])
+    # Under rho = 1, one uniform number decides all the events.
+    patterns, each = all_patterns(arms), risks[..., None]
+    chances = np.where(patterns, each, 1).min(axis=1) - np.where(patterns, 0, each).max(axis=1)
+    # Otherwise they are independent given a shared normal. The trapezoid rule averages over it,
+    # and is exact to eight digits if its step is the SD of the integrand's steepest edge.
+    loading, spread = np.sqrt(rho), np.sqrt(np.maximum(1 - rho, 1e-6))
+    halvings = np.ceil(np.log2(np.hypot(1, loading / spread * arms**0.5))).astype(int)
+    for level in np.unique(halvings[rho < 1]):
+        nodes = np.arange(-_REACH, _REACH + 1e-9, 0.5**level)
+        alike = np.flatnonzero((halvings == level) & (rho < 1))
+        for block in blocks(len(alike), 2**17 // len(nodes) // 2**arms):
+            at = alike[block]
+            joint = np.tile(special.softmax(-(nodes**2) / 2), (len(at), 1, 1))
+            for probit in probits[at].T:
+                shifted = probit[:, None] - loading[at, None] * nodes
+                event = joint * special.ndtr(shifted / spread[at, None])[:, None]
+                joint = np.stack([joint - event, event], axis=2).reshape(len(at), -1, len(nodes))
+            chances[at] = joint.sum(axis=2)
+    return np.maximum(chances, 0)
 
 
 def bivariate_normal_cdf(h: Array, k: Array, rho: Array) -> Array:

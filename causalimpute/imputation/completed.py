@@ -15,11 +15,13 @@ from causalimpute.effects.contrasts import arm_index, effect_label, unit_frame
 from causalimpute.effects.sets import Sets
 from causalimpute.estimate import labelled_draws
 from causalimpute.exceptions import CausalImputeError, check_count, check_probability, listing
-from causalimpute.imputation.binary import BinaryCounts
+from causalimpute.imputation.binary import PatternCounts
+from causalimpute.imputation.counted import row_outcomes, rows_at_once, summarise_rows
 from causalimpute.imputation.partitioned import lazy_frame, partitioned_sums
 from causalimpute.imputation.sums import GaussianSums
 from causalimpute.imputation.tables import Tables
 from causalimpute.imputation.tiles import Assumptions
+from causalimpute.imputation.totals import NoiseTotals, Statistic, Totals
 from causalimpute.inference.datatree import datatree
 from causalimpute.outcome_model import OutcomeModel
 
@@ -40,12 +42,24 @@ class CompletedTable:
 
     @cached_property
     def _tables(self) -> Tables:
-        noise = None if self._gaussian_sums is None else self._gaussian_sums.noise
-        return Tables(self._model, self._assumptions, self._design.rows, noise, 0, self._binary)
+        return Tables(self._model, self._assumptions, self._design.rows, self._totals)
 
     @cached_property
-    def _binary(self) -> BinaryCounts | None:
-        return BinaryCounts.of(self._model, self._assumptions)
+    def _totals(self) -> Totals | None:
+        if (sums := self._gaussian_sums) is None:
+            return PatternCounts.of(self._model, self._assumptions)
+        return NoiseTotals(self._model, self._assumptions, self._design.rows, sums.noise)
+
+    @property
+    def averages_skip_units(self) -> bool:
+        """Whether average effects come from totals, and so cost nothing for each unit."""
+        if self._gaussian_sums is not None:
+            return self._assumptions.shift is None
+        return self._totals is not None
+
+    @property
+    def _is_counted(self) -> bool:
+        return self._design.weighting.counted
 
     @cached_property
     def _whole(self) -> xr.DataArray:
@@ -87,7 +101,7 @@ class CompletedTable:
         positions = None if units is None else self._positions(units)
         kept = None if draws is None else self._model.spaced(check_count("draws", draws))
         table = self._gather(positions, kept)
-        index = self._design.rows.data.index
+        index = self._design.rows.index
         coords = {
             "arm": arm_index(self._design),
             "unit": index if positions is None else index[positions],
@@ -106,11 +120,14 @@ class CompletedTable:
         The columns are ``arm``, ``observed``, and the posterior mean, ``_lower`` and ``_upper``
         end of ``y0``, ``y1`` and ``effect``. With more arms these are ``y[label]`` and
         ``effect[label]``. For a model of a Dask frame, the result is a lazy Dask frame.
+
+        Under ``weights=`` a row's outcome is the mean over its units, and under ``trials=`` it is
+        their number of events.
         """
-        summarise = partial(summarise_units, prob=check_probability("prob", prob))
+        summarise = partial(summarise_units, prob=(prob := check_probability("prob", prob)))
         if (source := self._design.partitions) is not None and self._gaussian_sums is not None:
             return lazy_frame(source, self._gaussian_sums, self._assumptions, summarise)
-        return summarise(self._tables)
+        return self._frame(prob)
 
     def plot_units(self, units: Any = None, ax: Axes | None = None, *, prob: float = 0.95) -> Axes:
         """Plot the intervals of unit effects, ranked if there are too many to name.
@@ -118,10 +135,12 @@ class CompletedTable:
         By default it shows all units, or 2,000 of a larger experiment.
         """
         positions = None if units is None else self._positions(units)
-        title = f"Unit effects ({self._assumptions.copula.label})"
-        if positions is None and self._design.size > _UNITS_RANKED:
+        title = (
+            f"{'Row' if self._is_counted else 'Unit'} effects ({self._assumptions.copula.label})"
+        )
+        if positions is None and len(self._design.rows.index) > _UNITS_RANKED:
             positions, title = self._some_units(_UNITS_RANKED), f"{title}, a sample"
-        frame = summarise_units(self._tables, check_probability("prob", prob), positions)
+        frame = self._frame(check_probability("prob", prob), positions)
         names = [name for name in frame if name.startswith("effect")][::3]
         ends = {"mean": "", "lower": "_lower", "upper": "_upper"}
         pieces = {
@@ -133,7 +152,9 @@ class CompletedTable:
             if len(names) == 1
             else pd.MultiIndex.from_product([arm_index(self._design)[1:].rename("arm"), labels])
         )
-        return plot_forest(shown, title, effect_label(self._design), 0.0, ax)
+        counts_events = self._design.weighting.trials is not None
+        label = f"effect on {self._design.outcome}" if counts_events else effect_label(self._design)
+        return plot_forest(shown, title, label, 0.0, ax)
 
     def plot_missing(self, units: Any = None, ax: Axes | None = None) -> Axes:
         """Plot the predictive distributions of chosen units' missing outcomes; eight by default."""
@@ -143,8 +164,8 @@ class CompletedTable:
         rows, design = self._design.rows, self._design
         return plot_missing_outcomes(
             self._gather(positions, None),
-            np.where(np.isnan(rows.y), -1, rows.arm)[positions],
-            rows.data.index[positions],
+            np.where(np.isnan(rows.y), -1, rows.arm)[rows.leading][positions],
+            rows.index[positions],
             [f"{design.treatment} = {arm}" for arm in design.arms],
             f"Missing outcomes ({self._assumptions.copula.label})",
             design.outcome,
@@ -184,19 +205,28 @@ class CompletedTable:
         if (source := self._design.partitions) is not None and self._gaussian_sums is not None:
             return partitioned_sums(source, self._gaussian_sums, self._assumptions, sets)
         rows, arms = self._design.rows, len(self._design.arms)
-        if sets is None and self._binary is not None:
-            return self._binary.sums(rows.arm[self._binary.cells.first], 2 * arms)
         if sets is None:
-            return self._tables.sums(rows.stratum(arms), 2 * arms)
-        code = sets.codes()
-        if self._binary is not None:
-            of_cells = code[self._binary.cells.first]
-            if np.array_equal(of_cells[self._binary.cells.code], code):  # no cell is divided
-                return self._binary.sums(of_cells, sets.count)
-        return self._tables.sums(code, sets.count)
+            return self._summed(rows.stratum(arms), 2 * arms)
+        return self._summed(sets.codes(), sets.count)
+
+    def _summed(self, code: Array, count: int, statistic: Statistic | None = None) -> Array:
+        """Over the rows with each code: (count, arms or statistics, draws)."""
+        sums = None if self._totals is None else self._totals.sums(code, count, statistic)
+        return self._tables.sums(code, count, statistic) if sums is None else sums
+
+    def _of_rows(self, positions: Array) -> Array:
+        return row_outcomes(self._design.rows, self._totals, lambda: self._tables, positions)
+
+    def _frame(self, prob: float, positions: Array | None = None) -> pd.DataFrame:
+        if self._is_counted:
+            return summarise_rows(self._model, self._of_rows, prob, positions)
+        return summarise_units(self._tables, prob, positions)
 
     def _some_units(self, count: int) -> Array:
         """Units from the first chunk of every group, so that few tiles need be made."""
+        if self._is_counted:
+            last = len(self._design.rows.index) - 1
+            return np.unique(np.linspace(0, last, count).round().astype(int))
         groups = [members for members in self._tables.groups if len(members)]
         if count < _UNITS_RANKED:
             groups = groups[:: -(-len(groups) // count)]
@@ -206,7 +236,7 @@ class CompletedTable:
         return np.sort(np.concatenate([members[:n] for members, n in zip(groups, shares)]))
 
     def _positions(self, units: Any) -> Array:
-        index = self._design.rows.data.index
+        index = self._design.rows.index
         if isinstance(units, pd.Series) and units.dtype == bool and not units.index.equals(index):
             units = units.reindex(index, fill_value=False)
         labels = (
@@ -228,7 +258,7 @@ class CompletedTable:
         return positions
 
     def _gather(self, positions: Array | None, draws: Array | None) -> Array:
-        count = len(self._design.rows.y if positions is None else positions)
+        count = len(self._design.rows.index if positions is None else positions)
         shape = len(self._design.arms), self._model.size if draws is None else len(draws), count
         if np.prod(shape, dtype=float) > MAX_TABLE_VALUES:
             raise CausalImputeError(
@@ -239,6 +269,12 @@ class CompletedTable:
                 "Estimands and to_frame() work at any size."
             )
         table = np.empty(shape)
+        if self._is_counted:
+            positions = np.arange(count) if positions is None else positions
+            for block in blocks(count, rows_at_once(self._model)):
+                found = self._of_rows(positions[block])
+                table[:, :, block] = found if draws is None else found[:, draws]
+            return table
 
         def store(where: Array, piece: Array) -> None:
             table[:, :, where] = piece

@@ -22,6 +22,7 @@ from causalimpute.imputation.completed import CompletedTable
 from causalimpute.imputation.quantiles import row_quantiles
 from causalimpute.imputation.sums import GaussianSums
 from causalimpute.imputation.tiles import Assumptions
+from causalimpute.imputation.totals import Statistic
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -120,10 +121,7 @@ class Imputation(CompletedTable, Reported):
         base, others = self._contrasts.pair(versus)
         sets = Sets.of(self._design, by, by_arm=False)
 
-        def share(table: Array) -> Array:
-            return np.stack([(table[k] - table[base] > threshold).mean(axis=-1) for k in others])
-
-        shares = self._walk(share, sets)
+        shares = self._average(lambda table: table[others] - table[base] > threshold, sets)
         if self._is_reviewed:
             self._review.share(sets, threshold, shares, base, others)
         return self._shares(shares, sets, {}, f"share with an effect above {threshold:g}", others)
@@ -147,11 +145,11 @@ class Imputation(CompletedTable, Reported):
         base, others = self._contrasts.pair(versus)
         sets = Sets.of(self._design, by, by_arm=False)
 
-        def count(table: Array) -> Array:
-            effects = table[others] - table[base]
-            return np.stack([(effects == sign).mean(axis=-1) for sign in signs], axis=-1)
+        def kinds(table: Array) -> Array:
+            return np.stack([table[k] - table[base] == sign for k in others for sign in signs])
 
-        shares = self._walk(count, sets)
+        shares = self._average(kinds, sets).reshape(-1, len(others), len(signs), sets.count)
+        shares = shares.swapaxes(2, 3)
         return self._shares(shares, sets, {"share": pd.Index(labels)}, "shares", others)
 
     def estimand(self, f: Callable[[Array, Array], Any], *, versus: Any = None) -> Estimate:
@@ -159,6 +157,7 @@ class Imputation(CompletedTable, Reported):
 
         ``f(y0, y1)`` gets blocks of draws, with the units on the last axis in the data's order,
         and returns one value, or one array, for each draw. It is called from several threads.
+        A row that stands for several units gives that many, one after another.
 
         Examples
         --------
@@ -196,13 +195,18 @@ class Imputation(CompletedTable, Reported):
         """Plot the quantile effects as a curve, by default from 0.05 to 0.95."""
         return self.qte(PLOTTED_LEVELS if q is None else q).plot(ax, prob=prob)
 
+    def _average(self, statistic: Statistic, sets: Sets) -> Array:
+        """Over each subgroup's units: (draws, statistics, subgroups)."""
+        return self._summed(sets.codes(), sets.count, statistic).T / sets.sizes()
+
     def _walk(self, statistic: Callable[[Array], Array], sets: Sets) -> Array:
         """(draws, compared arms, subgroups, ...) of a statistic of each subgroup's table.
 
         `statistic` maps (arms, draws, units) to (compared arms, draws, ...).
         """
         tables = self._tables
-        members = members_of(sets.codes()[tables.order], sets.count) if sets.count > 1 else []
+        code = sets.codes()[tables.row[tables.order]]
+        members = members_of(code, sets.count) if sets.count > 1 else []
 
         def work(table: Array) -> Array:
             pieces = [statistic(table.take(units, axis=-1)) for units in members]

@@ -19,9 +19,10 @@ from causalimpute.design.partitioned import Partitions, graph
 from causalimpute.design.partitioned.partitions import changed_error, subgroup_codes
 from causalimpute.design.partitioned.reduction import Reducer
 from causalimpute.effects.sets import Sets
-from causalimpute.imputation.sums import GaussianSums, split_total
+from causalimpute.imputation.sums import GaussianSums
 from causalimpute.imputation.tables import Tables
 from causalimpute.imputation.tiles import Assumptions
+from causalimpute.imputation.totals import NoiseTotals, split_total
 from causalimpute.outcome_model import require
 from causalimpute.posterior import Posterior
 
@@ -62,7 +63,8 @@ class _Imputer:
         rows = self.reducer.read(screened.take(order))
         if (rows.counts(self.reducer.arms) != expected).any():
             raise changed_error()
-        return Tables(self.posterior, self.assumptions, rows, shares, number), order
+        totals = NoiseTotals(self.posterior, self.assumptions, rows, shares)
+        return Tables(self.posterior, self.assumptions, rows, totals, number), order
 
 
 def _prepare(

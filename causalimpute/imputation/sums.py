@@ -80,11 +80,3 @@ class GaussianSums:
                     z = z + given.root[:, i, j] * self.noise[s][:, j]
                 totals[s, k] += sigma[k] * z
         return totals
-
-
-def split_total(total: Array, sizes: Array, rng: np.random.Generator) -> Array:
-    """Sums of standard normals over pieces of the given sizes, given their grand total."""
-    sizes = np.reshape(sizes, (-1, 1, 1))
-    pieces = rng.standard_normal((len(sizes), *total.shape)) * np.sqrt(sizes)
-    pieces += (total - pieces.sum(axis=0)) * (sizes / max(sizes.sum(), 1))
-    return pieces

@@ -8,7 +8,7 @@ Saved results rely on the tiles' sizes and streams.
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -18,9 +18,8 @@ from scipy import sparse
 from causalimpute.arrays import Array, Stream, blocks, generator
 from causalimpute.design import Rows
 from causalimpute.design.triangle import members_of
-from causalimpute.imputation.binary import BinaryCounts, BinaryTiler
-from causalimpute.imputation.sums import split_total
 from causalimpute.imputation.tiles import Assumptions, Tiler
+from causalimpute.imputation.totals import Filler, Statistic, Totals
 from causalimpute.outcome_model import OutcomeModel
 from causalimpute.parallel import map_threads
 
@@ -31,43 +30,48 @@ _CHUNK = 2048
 class Chunk:
     number: int
     stratum: int
-    group: int  # the units that share a total: the stratum, or a cell within it
+    group: int  # the units that share a total
     within: int  # its number among the group's chunks
     span: slice  # of the units sorted by stratum
     members: Array
 
 
 class Tables:
+    """Of every unit. Those of a row that stands for several are numbered in a run."""
+
     def __init__(
         self,
         model: OutcomeModel,
         assumptions: Assumptions,
         rows: Rows,
-        noise_totals: Sequence[Array] | None,
+        totals: Totals | None,
         partition: int = 0,
-        binary: BinaryCounts | None = None,
     ) -> None:
-        """`noise_totals` fixes each stratum's summed noise, and `binary` each cell's events.
-
-        `partition` keys the streams.
-        """
+        """The tables add up to `totals`, and `partition` keys their streams."""
         self.model, self.assumptions, self.rows = model, assumptions, rows
-        self.noise_totals, self.partition, self.binary = noise_totals, partition, binary
-        self.arms, self.size = len(model.design.arms), len(rows.y)
+        self.totals, self.partition, self.arms = totals, partition, len(model.design.arms)
+        self.row = np.arange(len(rows.y)) if rows.count is None else rows.row_of_units()
+        self.size, strata = len(self.row), rows.stratum(self.arms)
+        self.groups = members_of(strata, 2 * self.arms) if totals is None else totals.cells
+        if totals is not None and totals.by_row:
+            self.groups = list(np.concatenate(self.groups)[:, None])
+        if rows.count is not None:
+            self.groups = [self.units_of(members) for members in self.groups]
         self.chunks: list[Chunk] = []
-        strata, start = rows.stratum(self.arms), 0
-        if binary is None:
-            self.groups = members_of(strata, 2 * self.arms)
-        else:
-            self.groups = members_of(binary.cells.code, len(binary.cells.sizes))
+        start = 0
         for group, members in enumerate(self.groups):
             for within, piece in enumerate(blocks(len(members), _CHUNK)):
                 span = slice(start + piece.start, start + piece.stop)
-                number, stratum = len(self.chunks), int(strata[members[0]])
+                number, stratum = len(self.chunks), int(strata[self.row[members[0]]])
                 self.chunks.append(Chunk(number, stratum, group, within, span, members[piece]))
             start += len(members)
         draws = max(2**17 // min(max(self.size, 1), 2 * _CHUNK), 1)
         self.blocks = blocks(model.size, min(draws, max(2**22 // max(self.size, 1), 2)))
+
+    def units_of(self, rows: Array) -> Array:
+        first = np.searchsorted(self.row, rows)
+        sizes = np.searchsorted(self.row, rows, "right") - first
+        return np.repeat(first - (np.cumsum(sizes) - sizes), sizes) + np.arange(sizes.sum())
 
     @cached_property
     def order(self) -> Array:
@@ -92,16 +96,16 @@ class Tables:
     @cached_property
     def _shares(self) -> Sequence[Sequence[Array] | Array]:
         """For each group, its chunks' shares of what was drawn for the whole."""
-        sizes: list[list[int]] = [[] for _ in self.groups]
-        for chunk in self.chunks:
-            sizes[chunk.group].append(len(chunk.members))
-        if self.binary is not None:
-            return [self.binary.shared(cell, pieces) for cell, pieces in enumerate(sizes)]
-        key = self.assumptions.seed, Stream.SHARES, self.partition
-        return [
-            split_total(total, np.array(sizes[s]), generator(*key, s))
-            for s, total in enumerate(self.noise_totals or ())
-        ]
+        if (totals := self.totals) is None:
+            return []
+        whole: Iterable[Array] = map(totals.total, range(len(self.groups)))
+        if totals.by_row:
+            whole = (share for _, share in totals.shares_by_row())
+        key, shares = (self.assumptions.seed, Stream.SHARES, self.partition), []
+        for g, (members, total) in enumerate(zip(self.groups, whole)):
+            sizes = np.array([piece.stop - piece.start for piece in blocks(len(members), _CHUNK)])
+            shares.append(totals.split(total, sizes, generator(*key, g)))
+        return shares
 
     def by_draws(self, work: Callable[[Array], Array], label: str | None) -> Array:
         """Join the work on each block's table (arms, draws, units), whose units are in `order`."""
@@ -118,12 +122,15 @@ class Tables:
 
         return np.concatenate(map_threads(task, self.blocks, label))
 
-    def sums(self, code: Array, count: int) -> Array:
-        """The table's sums over the units with each code: (count, arms, draws)."""
-        ones = np.ones(self.size), (code[self.order], np.arange(self.size))
+    def sums(self, code: Array, count: int, statistic: Statistic | None = None) -> Array:
+        """Over the rows with each code: (count, arms or statistics, draws)."""
+        ones = np.ones(self.size), (code[self.row[self.order]], np.arange(self.size))
         member = sparse.csr_array(ones, (count, self.size))
 
         def work(table: Array) -> Array:
+            table = table if statistic is None else statistic(table)
+            if count == 1:
+                return table.sum(axis=2).T[..., None]
             return np.stack([member @ outcomes.T for outcomes in table], axis=1).T
 
         return self.by_draws(work, "Imputing").T
@@ -155,11 +162,9 @@ class Tables:
 
         map_threads(task, [c for c in self.chunks if len(wanted[c.number])], "Imputing")
 
-    def _tiler(self, chunk: Chunk) -> Tiler | BinaryTiler:
-        y, stream = self.rows.y[chunk.members], (self.partition, chunk.number)
-        if self.binary is not None:
-            events = self._shares[chunk.group][chunk.within]
-            return BinaryTiler(self.assumptions, chunk.stratum, y[0], events, stream)
-        units = self.rows.units.take(chunk.members)
-        share = None if self.noise_totals is None else self._shares[chunk.group][chunk.within]
-        return Tiler(self.model, self.assumptions, units, y, chunk.stratum, share, stream)
+    def _tiler(self, chunk: Chunk) -> Filler:
+        rows, stream = self.row[chunk.members], (self.partition, chunk.number)
+        if self.totals is not None:
+            return self.totals.tiler(rows, self._shares[chunk.group][chunk.within], stream)
+        units, y = self.rows.units.take(rows), self.rows.y[rows]
+        return Tiler(self.model, self.assumptions, units, y, chunk.stratum, None, stream)

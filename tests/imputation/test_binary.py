@@ -29,7 +29,7 @@ def test_counts_have_the_distribution_of_units_imputed_one_by_one(rho, monkeypat
         return [estimate.draws for estimate in found]
 
     counted = estimands()
-    monkeypatch.setattr(binary, "_LEAST_UNITS", np.inf)
+    monkeypatch.setattr(binary, "LEAST_UNITS", np.inf)
     for one, other in zip(counted, estimands()):
         assert not one.equals(other)
         assert_same_posterior(one, other)

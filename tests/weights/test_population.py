@@ -1,4 +1,4 @@
-"""Counted rows give the expanded frame's answers, and survey weights those of weighted regression."""
+"""Counted rows give the expanded frame's answers, and survey weights those of weighted OLS."""
 
 import numpy as np
 import pandas as pd
