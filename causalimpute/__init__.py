@@ -14,9 +14,11 @@ from causalimpute.families import Likelihood
 from causalimpute.imputation import Imputation
 from causalimpute.model import Model
 from causalimpute.model_free import match, randomization_test
+from causalimpute.planning import plan
 from causalimpute.priors import Prior
 from causalimpute.results import Results, load
 from causalimpute.sensitivity import prior_grid
+from causalimpute.tables import table
 from causalimpute.user_model import from_pymc
 
 __all__ = [
@@ -36,7 +38,9 @@ __all__ = [
     "load",
     "load_dataset",
     "match",
+    "plan",
     "prior_grid",
     "randomization_test",
     "simulate",
+    "table",
 ]

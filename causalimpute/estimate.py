@@ -2,25 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import numbers
+import uuid
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partialmethod
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from causalimpute import arithmetic
 from causalimpute.arrays import Array, mean_and_interval
-from causalimpute.display.estimates import plot_curves, plot_densities, plot_forest
-from causalimpute.display.report import Report, Reported
-from causalimpute.exceptions import check_number, check_probability, unknown
+from causalimpute.display.estimates import plot_estimate
+from causalimpute.display.report import Report, Reported, interval_names
+from causalimpute.exceptions import (
+    CausalImputeError,
+    check_coverage,
+    check_flag,
+    check_number,
+    require_finite,
+    unknown,
+)
 
 if TYPE_CHECKING:
     import xarray as xr
     from matplotlib.axes import Axes
 
-_MOST_DENSITIES = 5
 UNSTABLE_MEAN = "A median stands where a few extreme draws would decide the mean."
+_NOT_JOINT = (
+    "This combines estimates whose draws were not made together, so its interval is approximate."
+)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -30,12 +42,17 @@ class Estimate(Reported):
     Summaries of a single number are floats. An estimand with dimensions (``arm``, ``group``,
     ``q``) gives a pandas Series labelled by them.
 
+    ``+``, ``-``, ``*`` and ``/`` work draw by draw, with numbers and with estimates of the same
+    fit, and give an `Estimate`.
+
     Examples
     --------
-    >>> effect = ci.Model("re78 ~ treat", nsw).fit(random_seed=1).ate()
+    >>> res = ci.Model("re78 ~ treat", nsw).fit(random_seed=1)
+    >>> effect = res.ate()
     >>> round(effect.mean, -2), round(effect.sd, -2), effect.prob_above(0) > 0.99
     (1800.0, 700.0, True)
-    >>> effect.draws.dims
+    >>> by = res.ate(by="married")
+    >>> (by.sel(married=1) - by.sel(married=0)).draws.dims
     ('chain', 'draw')
     """
 
@@ -47,6 +64,11 @@ class Estimate(Reported):
     null: float | None = 0.0  # the value that means no effect
     note: str = ""
     modelled: Array | None = None  # (*dimensions): where the design was too weak to decide
+    fit: Hashable = field(default_factory=uuid.uuid4)  # the `OutcomeModel.identity` behind it
+    joint: Hashable = None  # shared by draws that were made together; None for the model's own
+    relative: bool = False  # whether it is a lift, which plots show as a percentage
+    sizes: Array | None = None  # (*dimensions): the units in each subgroup
+    overall: Estimate | None = None  # the same over all subgroups together
 
     @property
     def draws(self) -> xr.DataArray:
@@ -70,59 +92,188 @@ class Estimate(Reported):
 
     def interval(self, prob: float = 0.95) -> tuple[Any, Any]:
         """The lower and upper ends of the equal-tailed interval that holds `prob`."""
-        summary = mean_and_interval(self.columns, check_probability("prob", prob))
+        summary = mean_and_interval(self.columns, check_coverage(prob))
         return self._shaped(summary[:, 1]), self._shaped(summary[:, 2])
 
     def prob_above(self, x: float = 0) -> Any:
         """The posterior probability that the estimand exceeds `x`."""
         return self._shaped((self.values > check_number("x", x)).mean(axis=0))
 
+    def prob_below(self, x: float = 0) -> Any:
+        """The posterior probability that the estimand is less than `x`."""
+        return self._shaped((self.values < check_number("x", x)).mean(axis=0))
+
+    def prob_between(self, a: float, b: float) -> Any:
+        """The posterior probability that the estimand lies from `a` to `b`, both included."""
+        if check_number("a", a) > check_number("b", b):
+            raise CausalImputeError(f"Give the lower end first, as prob_between({b}, {a}).")
+        return self._shaped(((self.values >= a) & (self.values <= b)).mean(axis=0))
+
+    def expected_loss(self, *, higher_is_better: bool = True) -> Any:
+        """What choosing the treatment is expected to lose: the mean of ``max(-effect, 0)``.
+
+        For a ratio it is the shortfall from 1. ``higher_is_better=False`` gives the loss for a
+        bad outcome, which for a good one is the loss from keeping control.
+        """
+        if self.null is None:
+            raise CausalImputeError(
+                f"An expected loss needs a comparison, and {self.name} is none. Use ate() or "
+                "lift(), or subtract what it must beat."
+            )
+        sign = 1 if check_flag("higher_is_better", higher_is_better) else -1
+        return self._shaped(np.maximum(sign * (self.null - self.values), 0).mean(axis=0))
+
     def sel(self, **labels: Any) -> Estimate:
-        """One label of some dimensions, as ``sel(arm="small")`` or ``sel(q=0.5)``."""
-        values, coords, modelled = self.values, dict(self.coords), self.modelled
-        for dim, label in labels.items():
-            if dim not in coords:
-                raise unknown("dimension", dim, coords)
-            if label not in (known := coords[dim].tolist()):
-                raise unknown(dim, label, known)
-            at, axis = known.index(label), list(coords).index(dim)
-            values = values.take(at, axis=1 + axis)
-            modelled = None if modelled is None else np.asarray(modelled.take(at, axis=axis))
+        """One label of some dimensions, as ``sel(arm="small")`` or ``sel(q=0.5)``.
+
+        A subgroup is chosen by ``group``, or by the name of a column of ``by``.
+        """
+        chosen = self
+        for key, label in labels.items():
+            chosen = chosen._select(key, label)
+        return replace(chosen, name=f"{self.name} [{', '.join(map(str, labels.values()))}]")
+
+    def _select(self, key: str, label: Any) -> Estimate:
+        dims = {name: dim for dim, index in self.coords.items() for name in index.names if name}
+        if (dim := key if key in self.coords else dims.get(key)) is None:
+            raise unknown("dimension", key, dict.fromkeys([*self.coords, *dims]))
+        coords, axis = dict(self.coords), list(self.coords).index(dim)
+        one_of_several = coords[dim].nlevels > 1 and key != dim
+        known = (coords[dim].get_level_values(key) if one_of_several else coords[dim]).tolist()
+        if label not in known:
+            raise unknown(key, label, dict.fromkeys(known))
+        at: Any = known.index(label)
+        if one_of_several:
+            at = [i for i, other in enumerate(known) if other == label]
+            coords[dim] = coords[dim][at].droplevel(key)
+        else:
             del coords[dim]
-        name = f"{self.name} [{', '.join(map(str, labels.values()))}]"
-        return replace(self, values=values, coords=coords, name=name, modelled=modelled)
+        modelled, sizes = (
+            None if marks is None else np.asarray(marks.take(at, axis))
+            for marks in (self.modelled, self.sizes)
+        )
+        overall = self.overall.sel(**{key: label}) if self.overall and dim != "group" else None
+        values = self.values.take(at, 1 + axis)
+        return replace(
+            self, values=values, coords=coords, modelled=modelled, sizes=sizes, overall=overall
+        )
+
+    def _with_number(self, sign: str, reflected: bool, other: Any) -> Estimate:
+        if not isinstance(other, numbers.Real):
+            return NotImplemented
+        number, order = float(other), -1 if reflected else 1
+        if sign == "/" and not reflected and number == 0:
+            raise CausalImputeError(f"{self.name} cannot be divided by zero.")
+        left, right = (self.name, f"{number:g}")[::order]
+        name = arithmetic.expression(left, sign, right)
+        keeps_units = sign in "+-"
+        return replace(
+            self,
+            values=_computed(name, sign, *(self.values, number)[::order]),
+            name=name,
+            axis_label=self.axis_label * keeps_units * (self.null != 1),
+            null=arithmetic.null_with_number(sign, self.null, number, reflected),
+            relative=self.relative and keeps_units,
+            overall=self.overall and self.overall._with_number(sign, reflected, number),  # noqa: SLF001
+        )
+
+    def _combined(self, sign: str, other: Any) -> Estimate:
+        if not isinstance(other, Estimate):
+            return self._with_number(sign, False, other)
+        if self.fit != other.fit:
+            raise CausalImputeError(
+                "These estimates come from different fits, whose draws do not belong together. "
+                "Put both in one model, as with by=, or show them side by side with ci.table(). "
+                "If the experiments are independent, you can combine their .draws."
+            )
+        both, coords = (self, other), arithmetic.joined(self.coords, other.coords)
+        name = arithmetic.expression(self.name, sign, other.name)
+        values = (arithmetic.broadcast(e.values, e.coords, coords) for e in both)
+        marks = [
+            arithmetic.broadcast(e.modelled, e.coords, coords)
+            for e in both
+            if e.modelled is not None
+        ]
+        sizes = [
+            arithmetic.broadcast(e.sizes, e.coords, coords)
+            for e in both
+            if e.sizes is not None and "group" in e.coords
+        ]
+        wholes = [e.overall if "group" in e.coords else e for e in both]
+        notes = [self.note, other.note, _NOT_JOINT * (self.joint != other.joint)]
+        alike = sign in "+-" and self.axis_label == other.axis_label
+        return replace(
+            self,
+            values=_computed(name, sign, *values),
+            name=name,
+            coords=coords,
+            axis_label=self.axis_label * alike,
+            null=arithmetic.null_of_pair(sign, self.null, other.null),
+            note=_sentences(notes),
+            modelled=np.any(marks, axis=0) if marks else None,
+            relative=self.relative and alike,
+            sizes=sizes[0] if sizes else None,
+            overall=arithmetic.OPERATORS[sign](*wholes) if sizes and all(wholes) else None,
+        )
+
+    __add__, __radd__ = partialmethod(_combined, "+"), partialmethod(_with_number, "+", True)
+    __sub__, __rsub__ = partialmethod(_combined, "-"), partialmethod(_with_number, "-", True)
+    __mul__, __rmul__ = partialmethod(_combined, "*"), partialmethod(_with_number, "*", True)
+    __truediv__ = partialmethod(_combined, "/")
+    __rtruediv__ = partialmethod(_with_number, "/", True)
+    __array_ufunc__ = None  # so that a NumPy number on the left defers to these
+
+    def __neg__(self) -> Estimate:
+        return replace(self * -1, name=f"-({self.name})", relative=self.relative)
 
     def to_frame(self, prob: float = 0.95) -> pd.DataFrame:
-        """One row for each element: ``mean``, ``sd``, ``lower`` and ``upper``.
+        """One row for each element: ``mean``, ``sd``, ``lower``, ``upper`` and ``prob_above``.
 
-        If the model had to answer for some subgroups, ``source`` is ``"model"`` for those and
-        ``"design"`` for the others. If a few extreme draws sway a mean, there is a ``median`` too.
+        The last is the probability of exceeding no effect, which for a ratio is 1. If the model
+        had to answer for some subgroups, ``source`` is ``"model"`` for those and ``"design"`` for
+        the others. If a few extreme draws sway a mean, there is a ``median`` too. Any caveat is
+        in ``note``.
         """
-        mean, lower, upper = mean_and_interval(self.columns, check_probability("prob", prob)).T
+        mean, lower, upper = mean_and_interval(self.columns, check_coverage(prob)).T
         sd = self.columns.std(axis=0, ddof=1)
         frame = pd.DataFrame({"mean": mean, "sd": sd, "lower": lower, "upper": upper}, self._index)
         if self._unstable.any():
             frame.insert(0, "median", np.median(self.columns, axis=0))
+        if self.null is not None:
+            frame["prob_above"] = (self.columns > self.null).mean(axis=0)
         if self.modelled is not None:
             frame["source"] = np.where(self.modelled.ravel(), "model", "design")
+        if self.notes:
+            frame["note"] = [
+                _sentences([self.note, UNSTABLE_MEAN * bool(u)]) for u in self._unstable
+            ]
         return frame
 
     def plot(self, ax: Axes | None = None, *, prob: float = 0.95) -> Axes:
-        """Densities of a few elements, intervals of many, or a curve along ``q`` or ``x``."""
-        frame, title, label = self.to_frame(prob), self.name, self.axis_label
-        if "median" in frame:
-            frame["mean"], title = frame["median"], f"{title}: medians"
-        along = [i for i, dim in enumerate(self.coords) if dim in ("q", "x")]
-        if along and len(list(self.coords.values())[along[0]]) > 1:
-            return plot_curves(frame, along[0], title, label, self.null, ax)
-        if len(frame) > _MOST_DENSITIES or "median" in frame or self.modelled is not None:
-            return plot_forest(frame, title, label, self.null, ax)
-        return plot_densities(self.columns, frame, title, label, self.null, ax)
+        """A forest of subgroups or of many elements, densities of a few, or a curve."""
+        frame, overall = self.to_frame(prob), self.overall and self.overall.to_frame(prob)
+        if self.sizes is not None and "group" in self.coords:
+            frame["units"] = self.sizes.ravel()
+        dims = [dim for dim, index in self.coords.items() for _ in range(index.nlevels)]
+        axis = self.axis_label, self.null, self.scale
+        return plot_estimate(self.columns, frame, overall, dims, self.name, *axis, prob, ax)
+
+    @property
+    def scale(self) -> str:
+        """That of its plots: ``"log"`` for a ratio, ``"percent"`` for a lift, or ``"linear"``."""
+        if self.null == 1 and (self.values > 0).all():
+            return "log"
+        return "percent" if self.relative else "linear"
 
     @property
     def columns(self) -> Array:
         """The draws as (draws, elements)."""
         return self.values.reshape(len(self.values), -1)
+
+    @property
+    def notes(self) -> list[str]:
+        """The caveats that belong under any table of this estimate."""
+        return [note for note in (self.note, UNSTABLE_MEAN * bool(self._unstable.any())) if note]
 
     @cached_property
     def _unstable(self) -> Array:
@@ -133,31 +284,53 @@ class Estimate(Reported):
 
     @property
     def _index(self) -> pd.Index:
-        indexes = [index.rename(index.name or dim) for dim, index in self.coords.items()]
-        if len(indexes) > 1:
-            return pd.MultiIndex.from_product(indexes)
-        return indexes[0] if indexes else pd.Index([self.name])
+        indexes = [
+            index if index.nlevels > 1 else index.rename(index.name or dim)
+            for dim, index in self.coords.items()
+        ]
+        if len(indexes) < 2:
+            return indexes[0] if indexes else pd.Index([self.name])
+        positions = np.indices(self.values.shape[1:]).reshape(len(indexes), -1)
+        return pd.MultiIndex.from_arrays(
+            [
+                index.get_level_values(level)[at]
+                for index, at in zip(indexes, positions)
+                for level in range(index.nlevels)
+            ]
+        )
 
     def _shaped(self, summary: Array) -> Any:
         if self.coords:
             return pd.Series(summary.ravel(), self._index, name=self.name)
         return summary.item()
 
-    def table(self) -> pd.DataFrame:
+    def table(self, prob: float = 0.95) -> pd.DataFrame:
         """The frame as reports show it."""
-        table = self.to_frame().rename(columns={"lower": "2.5%", "upper": "97.5%"})
+        names = interval_names(prob) | {"prob_above": f"P(>{self.null or 0:g})"}
+        table = self.to_frame(prob).drop(columns="note", errors="ignore").rename(columns=names)
         if "median" in table:
             table["median"] = table["median"].where(self._unstable)
             table.loc[self._unstable, ["mean", "sd"]] = np.nan
-        if self.null is not None:
-            table[f"P(>{self.null:g})"] = (self.columns > self.null).mean(axis=0)
         return table
 
     def _report(self) -> Report:
         title = f"{self.name}: {self.axis_label}" if self.axis_label else self.name
         table = self.table() if self.coords else self.table().set_axis([""])
-        notes = [self.note, UNSTABLE_MEAN * bool(self._unstable.any())]
-        return Report(title, tables={"": table}, notes=[note for note in notes if note])
+        return Report(title, tables={"": table}, notes=self.notes)
+
+
+def _computed(name: str, sign: str, left: Any, right: Any) -> Array:
+    with np.errstate(all="ignore"):
+        values = arithmetic.OPERATORS[sign](left, right)
+    if sign == "/" and np.any(right == 0):
+        raise CausalImputeError(f"{name} divides by zero in some draws. Report a difference.")
+    require_finite(name, values)
+    return values
+
+
+def _sentences(notes: list[str]) -> str:
+    """The notes as one text, less any that an earlier one already holds."""
+    return " ".join(note for i, note in enumerate(notes) if note not in " ".join(notes[:i]))
 
 
 def labelled_draws(values: Array, chains: int, coords: Mapping[str, pd.Index]) -> xr.DataArray:

@@ -94,3 +94,15 @@ def check_probability(name: str, value: object) -> float:
     if not 0 < number < 1:
         raise CausalImputeError(f"{name} must lie between 0 and 1, as 0.95 or 0.05; got {value!r}.")
     return number
+
+
+def check_coverage(prob: object) -> float:
+    """The probability that an interval holds. A small one is almost surely meant as its alpha."""
+    number = check_probability("prob", prob)
+    if number <= 0.2:
+        warn(
+            f"prob={number:g} asks for a {100 * number:g}% interval. For the usual "
+            f"{100 - 100 * number:g}% interval, pass {1 - number:g}.",
+            CausalImputeWarning,
+        )
+    return number

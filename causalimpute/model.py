@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 from formulaic.utils.context import capture_context
 
@@ -24,7 +24,7 @@ from causalimpute.inference.seeds import seed_for
 from causalimpute.inference.user_draws import run_from
 from causalimpute.posterior import Posterior, Run, Settings
 from causalimpute.results import Results
-from causalimpute.spec import PriorsArgument, build_spec
+from causalimpute.spec import PriorsArgument, Spec, build_spec
 from causalimpute.summary import describe_model
 
 
@@ -134,6 +134,13 @@ class Model(Reported):
         for regression in self._spec.regressions:
             refuse_improper(regression)
 
+    @classmethod
+    def from_spec(cls, spec: Spec) -> Self:
+        """The model behind a fit, for `Results.model`."""
+        model = object.__new__(cls)
+        vars(model).update(_spec=spec)
+        return model
+
     def __getstate__(self) -> dict[str, Any]:
         return {"_spec": self._spec}
 
@@ -198,7 +205,9 @@ class Model(Reported):
         refuse_overflow(posterior)
         for problem in problems(posterior):
             warn(problem, ConvergenceWarning)
-        return Results(posterior)
+        results = Results(posterior)
+        results.model = self
+        return results
 
     def _report(self) -> Report:
         return describe_model(self._spec)

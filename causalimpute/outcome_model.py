@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -85,6 +86,11 @@ class OutcomeModel(ABC):
     @abstractmethod
     def thin(self, draws: int) -> Self:
         """The same model with only the draws at `spaced(draws)`."""
+
+    @cached_property
+    def identity(self) -> uuid.UUID:
+        """What tells this fit's estimates from another's, which may have the same seed."""
+        return uuid.uuid4()
 
     @cached_property
     def parameter_draws(self) -> pd.DataFrame:

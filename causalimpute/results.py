@@ -14,13 +14,22 @@ from causalimpute.checks.predictive import Check
 from causalimpute.display.report import Report, Reported
 from causalimpute.effects import prediction
 from causalimpute.effects.contrasts import arm_index
+from causalimpute.effects.precision import compared_arm, measured_noise
 from causalimpute.estimate import Estimate
-from causalimpute.exceptions import CausalImputeError, check_flag, check_probability
+from causalimpute.exceptions import (
+    CausalImputeError,
+    CausalImputeWarning,
+    check_coverage,
+    check_flag,
+    check_probability,
+    warn,
+)
 from causalimpute.families import Likelihood
 from causalimpute.fitted import Fitted
 from causalimpute.inference.datatree import datatree
 from causalimpute.inference.densities import log_likelihood_group, log_prior_group
 from causalimpute.outcome_model import require
+from causalimpute.planning import Plan
 from causalimpute.posterior import Posterior
 from causalimpute.sensitivity import PowerSensitivity, PriorSensitivity, RhoSensitivity
 from causalimpute.storage import load_posterior, save_posterior
@@ -34,6 +43,8 @@ if TYPE_CHECKING:
     import xarray as xr
     from matplotlib.axes import Axes
 
+    from causalimpute.model import Model
+
 _IN_IDATA = "Your own variables are in idata."
 
 
@@ -46,7 +57,8 @@ class Results(Fitted, Reported):
         ``"conditional"`` averages expected effects at these units' covariates and groups.
         ``"population"`` does so over the population that they were drawn from.
     by
-        A column of the data, or one label for each unit. Adds a ``group`` dimension.
+        A column of the data, a list of columns, or one label for each unit. Adds a ``group``
+        dimension.
     versus
         The arm that the others are compared with; control by default.
     shift
@@ -59,7 +71,7 @@ class Results(Fitted, Reported):
     >>> res.nobs, res.ate().prob_above(0) > 0.98
     (445, True)
     >>> res.ate(by="married").to_frame().shape
-    (2, 4)
+    (2, 5)
     """
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -69,6 +81,13 @@ class Results(Fitted, Reported):
         return require(Posterior, self.outcome_model, call, instead)
 
     # As in statsmodels
+
+    @cached_property
+    def model(self) -> Model:
+        """The `Model` that was fitted, with the priors of these draws."""
+        from causalimpute.model import Model  # which makes Results, and so lies above them
+
+        return Model.from_spec(self._posterior("model", "You have the PyMC model itself.").spec)
 
     @property
     def _coefficients(self) -> pd.DataFrame:
@@ -89,6 +108,9 @@ class Results(Fitted, Reported):
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Equal-tailed intervals of the coefficients, in columns 0 and 1."""
         tail = check_probability("alpha", alpha) / 2
+        if tail >= 0.4:
+            advice = f"For a {200 * tail:g}% interval, pass {1 - alpha:g}."
+            warn(f"alpha={alpha:g} is what the interval leaves out. {advice}", CausalImputeWarning)
         return self._coefficients.quantile([tail, 1 - tail]).T.set_axis([0, 1], axis=1)
 
     def cov_params(self) -> pd.DataFrame:
@@ -119,13 +141,13 @@ class Results(Fitted, Reported):
         rows = self.outcome_model.design.rows
         return rows.per_row(rows.y) - self.fittedvalues
 
-    def summary(self, rho: Any = None) -> Report:
+    def summary(self, rho: Any = None, *, prob: float = 0.95) -> Report:
         """The model, its effects and its parameters, as text or HTML.
 
         Finite-sample ATEs are at `rho`, or at both 0 and 1 without it. Finite-sample QTEs appear
-        only with `rho`.
+        only with `rho`. Intervals hold `prob`.
         """
-        return summarise(self, rho)
+        return summarise(self, rho, check_coverage(prob))
 
     # The draws
 
@@ -143,7 +165,9 @@ class Results(Fitted, Reported):
             raise CausalImputeError(f"The {posterior.family.name} family has no sigma.")
         arms = arm_index(self.outcome_model.design)
         draws = np.broadcast_to(draws, (len(draws), len(arms)))
-        return Estimate(draws, posterior.chains, "sigma", {"arm": arms}, null=None)
+        return Estimate(
+            draws, posterior.chains, "sigma", {"arm": arms}, null=None, fit=posterior.identity
+        )
 
     def random_effects(self, grouping: str | None = None) -> Estimate:
         """How far each group's coefficients lie from the common ones, on the link scale.
@@ -194,7 +218,7 @@ class Results(Fitted, Reported):
         """
         if data is not None:
             self._posterior("predict() for new data", "Without data, it predicts the fitted units.")
-        return prediction.predict(self.outcome_model, data, check_probability("prob", prob))
+        return prediction.predict(self.outcome_model, data, check_coverage(prob))
 
     def effect_curve(self, covariate: str, at: Any = None, *, versus: Any = None) -> Estimate:
         """The expected effect with `covariate` set to each value of `at`, by default its range.
@@ -225,10 +249,40 @@ class Results(Fitted, Reported):
         >>> path = getfixture("tmp_path") / "nsw.nc"
         >>> ci.Model("re78 ~ treat", nsw).fit(random_seed=1).save(path, keep=["married"])
         >>> ci.load(path).ate(by="married").to_frame().shape
-        (2, 4)
+        (2, 5)
         """
         instead = "Keep the draws with idata.to_netcdf(path), and call ci.from_pymc on them again."
         save_posterior(self._posterior("save()", instead), path, keep)
+
+    def plan(
+        self,
+        effect: Any = None,
+        *,
+        lift: Any = None,
+        arm: Any = None,
+        share: float | None = None,
+        prob: float = 0.95,
+        side: str = "either",
+    ) -> Plan:
+        """Plan another experiment with this one's outcome, covariates, blocks and clusters.
+
+        The arguments are those of `plan`. By default the effect is this fit's `ate`, which gives
+        assurance, and `share` is as it was here. With several arms, `arm` is the one to compare
+        with control, and sizes count those two.
+
+        Examples
+        --------
+        >>> res = ci.Model("re78 ~ treat", nsw).fit(random_seed=1)
+        >>> round(res.plan(effect=1000).size(), -2)
+        1600
+        """
+        population, design = self.review.population, self.outcome_model.design
+        position, sizes = compared_arm(population, arm), design.counts.sum(axis=0)
+        if effect is None and lift is None:
+            effect = self.contrast(design.arms[position], design.arms[0])
+        if share is None:
+            share = float(sizes[position] / (sizes[0] + sizes[position]))
+        return Plan(measured_noise(population, position), effect, lift, share, prob, side)
 
     # How much is assumption
 
@@ -301,7 +355,7 @@ class Results(Fitted, Reported):
         return Check(self, draws, max_units)
 
     def _report(self) -> Report:
-        return describe_results(self.outcome_model)
+        return describe_results(self)
 
 
 def load(

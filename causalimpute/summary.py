@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from causalimpute.effects.contrasts import effect_label
 from causalimpute.effects.design_based import Assignment
 from causalimpute.effects.sets import Sets
 from causalimpute.estimate import UNSTABLE_MEAN, Estimate
+from causalimpute.exceptions import CausalImputeError
 from causalimpute.fitted import Fitted
 from causalimpute.inference.convergence import diagnose, problems
 from causalimpute.outcome_model import OutcomeModel
@@ -91,28 +93,44 @@ def describe_model(spec: Spec) -> Report:
     return Report("Potential-outcomes model", facts, {"Parameter": table}, notes)
 
 
-def describe_results(model: OutcomeModel) -> Report:
+def _fit_facts(model: OutcomeModel) -> dict[str, str]:
     family, sampler = model.family.name, "user"
     if isinstance(model, Posterior):
         family, sampler = _describe_family(model.spec), model.run.sampler
     run = f"{sampler}, {model.chains} chains of {model.size // model.chains:,} draws"
-    notes = ["Ask for summary(), ate() or impute(rho)."]
-    return Report("Results", _facts(model.design, family) | {"Sampler": run}, notes=notes)
+    return _facts(model.design, family) | {"Sampler": run}
 
 
-def summarise(results: Fitted, rho: Any) -> Report:
+def describe_results(results: Fitted) -> Report:
+    model, tables, notes = results.outcome_model, {}, []
+    try:
+        effect = results.noting(notes).ate()
+        tables[_effect_title(model)] = _rows({"Population ATE": effect}, 0.95)
+        notes += effect.notes
+    except CausalImputeError as error:  # showing a fit must not fail
+        notes.append(str(error))
+    notes.append("Ask for summary(), ate() or impute(rho).")
+    return Report("Results", _fit_facts(model), tables, notes)
+
+
+def _effect_title(model: OutcomeModel) -> str:
+    title = effect_label(model.design)
+    return title[0].upper() + title[1:]
+
+
+def summarise(results: Fitted, rho: Any, prob: float) -> Report:
     model, notes = results.outcome_model, [_WHAT_TO_REPORT]
     results = results.noting(notes)
-    title = effect_label(model.design)
-    tables = {title[0].upper() + title[1:]: _rows(_population(results, notes))}
-    tables |= _finite_sample(results, rho, notes)
-    tables |= _parameters(model, notes)
+    tables = {_effect_title(model): _rows(_population(results, notes), prob)}
+    tables |= _arms(results, prob)
+    tables |= _finite_sample(results, rho, prob, notes)
+    tables |= _parameters(model, prob, notes)
     notes += [UNSTABLE_MEAN] * any("median" in table for table in tables.values())
     if isinstance(model, Posterior):
         found = [_coefficient_note(model.spec), extrapolation_note(model.design), *problems(model)]
     else:
         found = list(model.problems)
-    facts = describe_results(model).facts
+    facts = _fit_facts(model)
     title = "Bayesian imputation of potential outcomes"
     return Report(title, facts, tables, notes + [note for note in found if note])
 
@@ -146,6 +164,14 @@ def _population(results: Fitted, notes: list[str]) -> dict[str, Estimate]:
     return rows
 
 
+def _arms(results: Fitted, prob: float) -> _Tables:
+    """Each arm's mean, and the lift unless a ratio of those means makes no sense."""
+    rows = {"Mean": results.arm_means()}
+    with suppress(CausalImputeError):
+        rows["Lift (%)"] = 100 * results.lift()
+    return {"Population": _rows(rows, prob)}
+
+
 def _within_budget(
     results: Fitted, draws: int, what: str, call: str, notes: list[str]
 ) -> Fitted | None:
@@ -161,7 +187,7 @@ def _within_budget(
     return results.thin(each).noting(notes)
 
 
-def _finite_sample(results: Fitted, rho: Any, notes: list[str]) -> _Tables:
+def _finite_sample(results: Fitted, rho: Any, prob: float, notes: list[str]) -> _Tables:
     """With normal errors the ATE costs nothing per row. All else imputes every unit."""
     model, rhos = results.outcome_model, [0, 1] if rho is None else [rho]
     design, normal = model.design, model.linear is not None and model.linear.sigma is not None
@@ -181,10 +207,10 @@ def _finite_sample(results: Fitted, rho: Any, notes: list[str]) -> _Tables:
     if quantiles:
         effects, assumption = imputations[0].qte(_LEVELS), imputations[0].assumption
         rows |= {f"QTE {q:.2f}, {assumption}": effects.sel(q=q) for q in _LEVELS}
-    return {"Finite sample": _rows(rows)}
+    return {"Finite sample": _rows(rows, prob)}
 
 
-def _parameters(model: OutcomeModel, notes: list[str]) -> _Tables:
+def _parameters(model: OutcomeModel, prob: float, notes: list[str]) -> _Tables:
     draws = model.parameter_draws
     if (excess := draws.shape[1] - _MOST_PARAMETERS) > 0 and isinstance(model, Posterior):
         slopes = np.flatnonzero(np.tile(model.design.roles, len(model.spec.regressions)) == "slope")
@@ -194,15 +220,15 @@ def _parameters(model: OutcomeModel, notes: list[str]) -> _Tables:
     elif excess > 0:
         draws = draws.iloc[:, :_MOST_PARAMETERS]
         notes.append(f"{excess:,} more parameters are in idata.")
-    table = Estimate(draws.to_numpy(), model.chains, "", {"": draws.columns}, null=None).table()
+    table = Estimate(draws.to_numpy(), model.chains, "", {"": draws.columns}, null=None).table(prob)
     diagnostics = diagnose(draws.to_numpy(), model.chains)
     return {"Parameter": table.assign(**{n: c.to_numpy() for n, c in diagnostics.items()})}
 
 
-def _rows(estimates: dict[str, Estimate]) -> pd.DataFrame:
+def _rows(estimates: dict[str, Estimate], prob: float) -> pd.DataFrame:
     tables = []
     for name, estimate in estimates.items():
-        table = estimate.table()
+        table = estimate.table(prob)
         tables.append(
             table.set_axis([f"{name}: {arm}" for arm in table.index] if estimate.coords else [name])
         )

@@ -26,6 +26,7 @@ class Subgroups:
     counts: Array  # (subgroups, strata)
     codes: Array | None  # each unit's position in `labels`, if the rows are in memory
     find_factors: Callable[[], Array]
+    combinations: pd.MultiIndex | None = None  # of several columns, which `labels` only number
 
     @cached_property
     def factors(self) -> Array:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from causalimpute.display.canvas import new_panels
-from causalimpute.display.estimates import plot_forest
+from causalimpute.display.forest import plot_forest
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

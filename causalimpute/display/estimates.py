@@ -2,26 +2,106 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from causalimpute.arrays import Array
-from causalimpute.display.canvas import legend, literal, one_panel, reference_line
+from causalimpute.display.canvas import (
+    caption,
+    legend,
+    literal,
+    new_panels,
+    one_panel,
+    plain,
+    reference_line,
+    row_labels,
+    set_scale,
+)
+from causalimpute.display.forest import plot_forest
+from causalimpute.display.report import format_number
+from causalimpute.exceptions import CausalImputeError
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
-_MOST_NAMED = 40
-_MOST_DRAWN = 400
-_MOST_COLOURS = 6
+_MOST_DENSITIES = 5
+_MOST_PANELS = 12
 _MOST_STEMS = 12
 _POINT_MASS = 0.15  # a single value with this share of the draws is not smoothed
 
 
-def row_labels(index: pd.Index) -> list[str]:
-    return [", ".join(map(str, label)) if isinstance(label, tuple) else label for label in index]
+def plot_estimate(
+    draws: Array,
+    frame: pd.DataFrame,
+    overall: pd.DataFrame | None,
+    dims: list[str],
+    title: str,
+    label: str,
+    null: float | None,
+    scale: str,
+    prob: float,
+    ax: Axes | None,
+) -> Axes:
+    """The plot that suits an estimate. `dims` is the dimension of each level of the index."""
+    centre = "median" if "median" in frame else "mean"
+    frame = described(frame, scale, centre)
+    overall = None if overall is None else described(overall, scale, centre)
+    title += ": medians" * (centre == "median")
+    along = [i for i, dim in enumerate(dims) if dim in ("q", "x")]
+    if along and len(frame.index.unique(along[0])) > 1:
+        ax = plot_curves(frame, along[0], title, label, null, ax)
+        set_scale(ax, scale, vertical=True)
+        caption(ax, f"Line: posterior {centre}. Band: {100 * prob:g}% interval at each point.")
+        return ax
+    if len(frame) > _MOST_DENSITIES or centre == "median" or {"units", "source"} & set(frame):
+        ax = plot_forest(frame, title, label, null, ax, overall, by_colour=dims[:1] == ["arm"])
+        caption(ax, f"Posterior {centre}s and {100 * prob:g}% intervals.")
+    else:
+        ax = plot_densities(draws, frame, title, label, null, ax, log=scale == "log")
+        caption(ax, f"Dotted: posterior mean. Shaded: {100 * prob:g}% interval.")
+    set_scale(ax, scale, vertical=False)
+    return ax
+
+
+def plot_side_by_side(
+    panels: dict[tuple[str, float | None, str], list[pd.DataFrame]],
+    title: str,
+    prob: float,
+    ax: Axes | None,
+) -> Axes | Figure:
+    """A forest for each axis, given as its label, null and scale. Several give their figure."""
+    heights = [0.9 + 0.26 * min(sum(map(len, frames)), 40) for frames in panels.values()]
+    if len(panels) > 1 and (ax is not None or len(panels) > _MOST_PANELS):
+        raise CausalImputeError(
+            f"These effects are in {len(panels):,} different units, too many for "
+            f'{"a figure" if ax is None else "one ax"}. Lifts share an axis: pass estimand="lift".'
+        )
+    axes: list[Any] = [ax]
+    if len(panels) > 1:
+        axes = list(new_panels(len(panels), 1, 6.8, 0.6 + sum(heights))[1].flat)
+        axes[0].get_gridspec().set_height_ratios([height - 0.6 for height in heights])
+    centre = "means"
+    for i, ((label, null, scale), frames) in enumerate(panels.items()):
+        shown = [described(f, scale, "median" if "median" in f else "mean") for f in frames]
+        centre = "means or medians" if any("median" in f for f in frames) else centre
+        axes[i] = plot_forest(pd.concat(shown), title * (i == 0), label, null, axes[i])
+        set_scale(axes[i], scale, vertical=False)
+    caption(axes[-1], f"Posterior {centre} and {100 * prob:g}% intervals.")
+    return axes[0] if len(axes) == 1 else axes[0].figure
+
+
+def described(frame: pd.DataFrame, scale: str, centre: str) -> pd.DataFrame:
+    """With the `centre` as its ``mean``, and each row's estimate and interval as ``text``."""
+    frame = frame.assign(mean=frame.get(centre, frame["mean"]))
+    factor, sign = (100, "%") if scale == "percent" else (1, "")
+    texts = []
+    for row in factor * frame[["mean", "lower", "upper"]].to_numpy():
+        unit = (row[2] - row[1]) or None
+        texts.append("{} ({}, {})".format(*(format_number(x, unit) + sign for x in row)))
+    return frame.assign(text=texts)
 
 
 def density(draws: Array) -> tuple[Array, Array]:
@@ -45,7 +125,13 @@ def _point_masses(draws: Array) -> tuple[Array, Array]:
 
 
 def plot_densities(
-    draws: Array, frame: pd.DataFrame, title: str, label: str, null: float | None, ax: Axes | None
+    draws: Array,
+    frame: pd.DataFrame,
+    title: str,
+    label: str,
+    null: float | None,
+    ax: Axes | None,
+    log: bool,
 ) -> Axes:
     """Curves with their intervals shaded. A point mass is a stem, labelled with its probability."""
     ax = one_panel(ax)
@@ -53,7 +139,8 @@ def plot_densities(
     for column, row in zip(draws.T, frame.itertuples()):
         values, shares = _point_masses(column)
         rest = column[~np.isin(column, values)]
-        x, height = density(rest) if len(rest) else (rest, rest)
+        x, height = density(np.log(rest) if log else rest) if len(rest) else (rest, rest)
+        x = np.exp(x) if log else x
         height = height * len(rest) / len(column)
         lines += ax.plot(x, height)
         colour = lines[-1].get_color()
@@ -70,64 +157,12 @@ def plot_densities(
                 ax.text(value, top + 0.02, f"{share:.0%}", ha="center", transform=upright)
     reference_line(ax, null, vertical=True)
     if len(frame) > 1:
-        legend(ax, lines, row_labels(frame.index), ", ".join(map(str, frame.index.names)))
+        texts = [f"{plain(n)}: {text}" for n, text in zip(row_labels(frame.index), frame["text"])]
+        legend(ax, lines, texts, ", ".join(map(str, frame.index.names)), beside=True)
+    else:
+        title = f"{title}\n{frame['text'].item()}"
     ax.set(title=literal(title), xlabel=literal(label), ylabel="Posterior", yticks=[])
     ax.set_ylim(bottom=0)
-    return ax
-
-
-def plot_forest(
-    frame: pd.DataFrame, title: str, label: str, null: float | None, ax: Axes | None
-) -> Axes:
-    """Named rows in their own order; too many to name are ranked by their means."""
-    for level in reversed(range(frame.index.nlevels)):
-        if frame.index.nlevels > 1 and len(frame) > 1 and len(frame.index.unique(level)) == 1:
-            frame = frame.droplevel(level)
-    names = [name for name in frame.index.names if name is not None]
-    if len(frame) > _MOST_NAMED:
-        ax = _ranked(frame, one_panel(ax, height=4.6))
-    else:
-        ax = one_panel(ax, height=1.6 + 0.2 * len(frame))
-        position = np.arange(len(frame))[::-1]
-        ax.hlines(position, frame["lower"], frame["upper"], linewidth=1.6, alpha=0.6)
-        ax.plot(frame["mean"], position, "o", markersize=4)
-        _mark_modelled(ax, frame, position)
-        ax.set_yticks(position, [literal(text) for text in row_labels(frame.index)])
-        ax.set(ylabel=literal(", ".join(map(str, names))), ylim=(-0.6, len(frame) - 0.4))
-    reference_line(ax, null, vertical=True)
-    ax.set(title=literal(title), xlabel=literal(label))
-    return ax
-
-
-def _mark_modelled(ax: Axes, frame: pd.DataFrame, position: Array) -> None:
-    if "source" in frame and (modelled := (frame["source"] == "model").to_numpy()).any():
-        centres = frame["mean"][modelled], position[modelled]
-        ax.plot(*centres, "o", markersize=5, color="C3", markerfacecolor="white", zorder=4)
-        note = "Hollow: from the model, not from the subgroup alone"
-        ax.annotate(
-            note, (1, 0), (0, -42), "axes fraction", "offset points", ha="right", color="C3"
-        )
-
-
-def _ranked(frame: pd.DataFrame, ax: Axes) -> Axes:
-    """A level with few labels, such as the arm, has a ranking and a colour for each."""
-    names, pieces = list(frame.index.names), [("", frame)]
-    counts = [len(frame.index.unique(level)) for level in range(len(names))]
-    split = int(np.argmin(counts)) if len(names) > 1 and min(counts) <= _MOST_COLOURS else None
-    if split is not None:
-        pieces = list(frame.groupby(level=split, sort=False))
-    lines = []
-    for _, piece in pieces:
-        shown = np.linspace(0, len(piece) - 1, min(len(piece), _MOST_DRAWN // len(pieces)))
-        rank = shown.astype(int) + 1
-        piece = piece.sort_values("mean").iloc[rank - 1]
-        lines += ax.plot(piece["mean"], rank, "o", markersize=2.5, zorder=3)
-        colour = lines[-1].get_color()
-        ax.hlines(rank, piece["lower"], piece["upper"], colour, linewidth=0.7, alpha=0.3)
-        _mark_modelled(ax, piece, rank)
-    if split is not None:
-        legend(ax, lines, [key for key, _ in pieces], str(names.pop(split) or ""), beside=True)
-    ax.set_ylabel(literal(", ".join([*(str(name) for name in names if name), "ranked"])))
     return ax
 
 

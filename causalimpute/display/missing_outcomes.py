@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 
 from causalimpute.arrays import Array
-from causalimpute.display.canvas import legend, literal, one_panel
-from causalimpute.display.estimates import row_labels
+from causalimpute.display.canvas import legend, literal, one_panel, row_labels
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -10,7 +10,7 @@ import pandas as pd
 
 from causalimpute.arrays import Array
 from causalimpute.display.canvas import legend, literal, new_panels, reference_line
-from causalimpute.display.estimates import plot_forest
+from causalimpute.display.forest import plot_forest
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

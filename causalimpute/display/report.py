@@ -1,10 +1,11 @@
-"""The one renderer of tables, for the terminal and for notebooks."""
+"""The one renderer of tables, for the terminal, notebooks and papers."""
 
 from __future__ import annotations
 
 import html
 import math
 import numbers
+import re
 import textwrap
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -14,18 +15,33 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from causalimpute.display import markup
+
 _WIDTH = 88
 _MOST_ROWS = 80
 # Columns in the units of their row, shown to the precision that the row's SD supports.
-_IN_ROW_UNITS = {"mean", "estimate", "sd", "se", "lower", "upper", "observed", "2.5%", "97.5%"}
-_IN_ROW_UNITS |= {"predicted", "median"}
+_IN_ROW_UNITS = {
+    "mean",
+    "estimate",
+    "sd",
+    "se",
+    "lower",
+    "upper",
+    "observed",
+    "predicted",
+    "median",
+}
+_INTERVAL_END = re.compile(r"[\d.]+%")
 _PLACES = {"prior": 3, "likelihood": 3, "weight": 2}
 _PLACES |= dict.fromkeys(["elpd", "elpd_diff", "dse", "p_loo"], 1)
 
 
 @dataclass(frozen=True)
 class Report:
-    """A title, facts, named tables and notes. Every piece of text is shown as typed."""
+    """A title, facts, named tables and notes. Every piece of text is shown as typed.
+
+    Columns of text are set flush left, unless their table has ``attrs["numbers"]``.
+    """
 
     title: str
     facts: Mapping[str, str] = field(default_factory=dict)
@@ -57,12 +73,32 @@ class Report:
             + "</div>"
         )
 
+    def to_frame(self) -> pd.DataFrame:
+        """The numbers, unrounded. Several tables are stacked under their names."""
+        if not self.tables:
+            return pd.Series(self.facts, name=self.title).to_frame()
+        if len(self.tables) == 1:
+            return next(iter(self.tables.values())).copy()
+        flat = {name: t.set_axis(t.index.to_flat_index()) for name, t in self.tables.items()}
+        return pd.concat(flat, names=["table", "row"])
+
+    def to_latex(self, *, bare: bool = False) -> str:
+        """A ``table`` for LaTeX with the booktabs package; if `bare`, its ``tabular`` alone."""
+        return markup.latex(self.title, self.facts, self._cells(), self.notes, bare)
+
+    def to_markdown(self) -> str:
+        """The report in GitHub's Markdown."""
+        return markup.markdown(self.title, self.facts, self._cells(), self.notes)
+
+    def _cells(self) -> list[markup.Cells]:
+        return [_grid(name, table, len(table)) for name, table in self.tables.items()]
+
     __repr__ = __str__ = as_text
     _repr_html_ = as_html
 
 
 class Reported(ABC):
-    """Gives a result object its text and HTML forms from one report."""
+    """Gives a result object its text, HTML, LaTeX and Markdown from one report."""
 
     @abstractmethod
     def _report(self) -> Report: ...
@@ -72,6 +108,23 @@ class Reported(ABC):
 
     def _repr_html_(self) -> str:
         return self._report().as_html()
+
+    def to_frame(self) -> pd.DataFrame:
+        """The numbers of the printed report, unrounded."""
+        return self._report().to_frame()
+
+    def to_latex(self, *, bare: bool = False) -> str:
+        """A ``table`` for LaTeX with the booktabs package; if `bare`, its ``tabular`` alone."""
+        return self._report().to_latex(bare=bare)
+
+    def to_markdown(self) -> str:
+        """The report in GitHub's Markdown."""
+        return self._report().to_markdown()
+
+
+def interval_names(prob: float) -> dict[str, str]:
+    """What a table calls the columns ``lower`` and ``upper``."""
+    return {"lower": f"{50 * (1 - prob):.6g}%", "upper": f"{50 * (1 + prob):.6g}%"}
 
 
 def format_number(value: float, unit: float | None = None) -> str:
@@ -99,12 +152,12 @@ def _format(column: str, value: Any, unit: float | None) -> str:
         return f"{number:z,.{_PLACES[column]}f}"
     if column == "ess":
         return format_number(number, 100)
-    return format_number(number, unit if column in _IN_ROW_UNITS else None)
+    in_row_units = column in _IN_ROW_UNITS or _INTERVAL_END.fullmatch(column)
+    return format_number(number, unit if in_row_units else None)
 
 
-def _grid(name: str, table: pd.DataFrame) -> tuple[list[list[str]], int]:
-    """Rows of text, the header first, and how many leading columns are labels."""
-    shown = table.iloc[:_MOST_ROWS]
+def _grid(name: str, table: pd.DataFrame, most: int = _MOST_ROWS) -> markup.Cells:
+    shown = table.iloc[:most]
     levels = [str(level or "") for level in shown.index.names]
     columns = [str(column) for column in shown.columns]
     rows = [[name or levels[0], *levels[1:], *columns]]
@@ -113,19 +166,20 @@ def _grid(name: str, table: pd.DataFrame) -> tuple[list[list[str]], int]:
         row = dict(zip(columns, values))
         width = row["97.5%"] - row["2.5%"] if "predicted" in row else None
         unit = row.get("sd", row.get("se", width))
+        unit = unit if isinstance(unit, float) else None
         rows.append(
             [f"{part:.6g}" if isinstance(part, float) else str(part) for part in labels]
             + [_format(column, value, unit) for column, value in zip(columns, values)]
         )
     if len(table) > len(shown):
         rows.append([f"... and {len(table) - len(shown):,} more"] + [""] * (len(rows[0]) - 1))
-    return rows, len(levels)
+    prose = [dtype.kind == "O" and not table.attrs.get("numbers") for dtype in table.dtypes]
+    return markup.Cells(rows, [True] * len(levels) + prose)
 
 
 def _text_table(name: str, table: pd.DataFrame) -> str:
-    rows, labels = _grid(name, table)
+    rows, left = _grid(name, table)
     widths = [max(map(len, column)) for column in zip(*rows)]
-    left = [True] * labels + [dtype.kind == "O" for dtype in table.dtypes]
     lines = [
         "  ".join(c.ljust(w) if flush else c.rjust(w) for c, w, flush in zip(row, widths, left))
         for row in rows
@@ -134,8 +188,8 @@ def _text_table(name: str, table: pd.DataFrame) -> str:
 
 
 def _html_table(name: str, table: pd.DataFrame) -> str:
-    rows, labels = _grid(name, table)
-    sides = ["left"] * labels + ["left" if d.kind == "O" else "right" for d in table.dtypes]
+    rows, left = _grid(name, table)
+    sides = ["left" if flush else "right" for flush in left]
     head, *body = (
         "<tr>" + "".join(_cell("td" if i else "th", *cell) for cell in zip(row, sides)) + "</tr>"
         for i, row in enumerate(rows)

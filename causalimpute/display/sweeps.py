@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from causalimpute.display.canvas import literal, new_panels, one_panel
-from causalimpute.display.estimates import plot_curves, plot_forest
+from causalimpute.display.estimates import plot_curves
+from causalimpute.display.forest import plot_forest
 from causalimpute.display.report import format_number
 from causalimpute.exceptions import CausalImputeError
 

@@ -62,6 +62,15 @@ class AverageEffects:
         """The relative lift, ``ratio - 1``."""
         return self._contrasts(target, shift).ratio(by, versus, lift=True)
 
+    def odds_ratio(
+        self, target: str = "population", *, by: Any = None, versus: Any = None, shift: Any = None
+    ) -> Estimate:
+        """For a binary outcome, the odds of the mean under treatment over those under control.
+
+        This marginal odds ratio is nearer to 1 than a logistic coefficient with covariates.
+        """
+        return self._contrasts(target, shift).odds_ratio(by, versus)
+
     def arm_means(
         self, target: str = "population", *, by: Any = None, shift: Any = None
     ) -> Estimate:
@@ -74,9 +83,11 @@ class AverageEffects:
         """The average effect of `arm` against any other."""
         return self._contrasts(target, None).contrast(arm, versus, by)
 
-    def prob_best(self, target: str = "population", *, higher_is_better: bool = True) -> pd.Series:
-        """The probability that each arm has the best mean outcome."""
-        return self._contrasts(target, None).prob_best(higher_is_better)
+    def prob_best(
+        self, target: str = "population", *, by: Any = None, higher_is_better: bool = True
+    ) -> pd.Series | pd.DataFrame:
+        """The probability that each arm has the best mean outcome; `by` gives a row a subgroup."""
+        return self._contrasts(target, None).prob_best(higher_is_better, by)
 
     def qte(self, q: Any = (0.25, 0.5, 0.75), *, by: Any = None, versus: Any = None) -> Estimate:
         """Population quantile effects, at one level or many. They rest on the design alone.

@@ -18,7 +18,13 @@ from causalimpute.design import Design
 from causalimpute.effects.sets import Sets
 from causalimpute.effects.support import caveat
 from causalimpute.estimate import Estimate
-from causalimpute.exceptions import CausalImputeError, check_number, listing, require_finite
+from causalimpute.exceptions import (
+    CausalImputeError,
+    check_flag,
+    check_number,
+    listing,
+    require_finite,
+)
 from causalimpute.outcome_model import OutcomeModel
 
 
@@ -60,6 +66,9 @@ class Contrasts:
         effect = self.by_arm(
             *self._by_subgroup(values, sets), name, others, effect_label(self.design)
         )
+        if sets.labels is not None:
+            overall = self._pooled(sets, means).difference(name, None, versus)
+            effect = _with_subgroups(effect, sets, over, overall)
         return self._sourced(effect, sets, over, others, base)
 
     def ratio(self, by: Any, versus: Any, lift: bool) -> Estimate:
@@ -80,14 +89,45 @@ class Contrasts:
         values, coords = self._by_subgroup(means[:, others] / means[:, [base]] - lift, sets)
         label = f"{'relative change in' if lift else 'ratio of'} {mean_label(self.design)}"
         ratio = self.by_arm(values, coords, "lift" if lift else "ratio", others, label, 1.0 - lift)
-        return self._sourced(ratio, sets, [0] * len(others), others, base)
+        ratio, over = replace(ratio, relative=lift), [0] * len(others)
+        if sets.labels is not None:
+            overall = self._pooled(sets, means.transpose(0, 2, 1)).ratio(None, versus, lift)
+            ratio = _with_subgroups(ratio, sets, over, overall)
+        return self._sourced(ratio, sets, over, others, base)
+
+    def odds_ratio(self, by: Any, versus: Any) -> Estimate:
+        if not self.model.family.binary:
+            raise CausalImputeError(
+                'An odds ratio needs a two-valued outcome with family="bernoulli". Use ratio().'
+            )
+
+        def odds(means: Array) -> Array:
+            if ((means <= 0) | (means >= 1)).any():
+                raise CausalImputeError(
+                    "In some draws an arm has the event never or always, so it has no odds. Report "
+                    "the population odds_ratio(), or ate()."
+                )
+            return means / (1 - means)
+
+        sets, (base, others) = Sets.of(self.design, by, by_arm=False), self.pair(versus)
+        by_arm = odds(means := self.means(sets)).transpose(0, 2, 1)
+        values, coords = self._by_subgroup(by_arm[:, others] / by_arm[:, [base]], sets)
+        label, over = f"ratio of the odds of {mean_label(self.design)}", [0] * len(others)
+        ratio = self.by_arm(values, coords, "odds ratio", others, label, 1.0)
+        if sets.labels is not None:
+            overall = self._pooled(sets, means).odds_ratio(None, versus)
+            ratio = _with_subgroups(ratio, sets, over, overall)
+        return self._sourced(ratio, sets, over, others, base)
 
     def arm_means(self, by: Any) -> Estimate:
         sets = Sets.of(self.design, by, by_arm=False)
-        values, coords = self._by_subgroup(self.means(sets).transpose(0, 2, 1), sets)
+        values, coords = self._by_subgroup((found := self.means(sets)).transpose(0, 2, 1), sets)
         everyone = list(range(len(self.design.arms)))
         means = self.by_arm(values, coords, "mean", everyone, mean_label(self.design), None)
-        return self._sourced(means, sets, [0] * len(everyone), everyone, 0)
+        over = [0] * len(everyone)
+        if sets.labels is not None:
+            means = _with_subgroups(means, sets, over, self._pooled(sets, found).arm_means(None))
+        return self._sourced(means, sets, over, everyone, 0)
 
     def contrast(self, arm: Any, versus: Any, by: Any) -> Estimate:
         if self.design.arm_position(arm) == self.design.arm_position(versus):
@@ -95,12 +135,16 @@ class Contrasts:
         effect = self.difference("ATE", by, versus)
         return effect.sel(arm=arm) if "arm" in effect.coords else effect
 
-    def prob_best(self, higher_is_better: bool) -> pd.Series:
-        means = self.means(Sets.of(self.design, None, by_arm=False))[:, 0]
+    def prob_best(self, higher_is_better: bool, by: Any = None) -> pd.Series | pd.DataFrame:
+        sign = 1 if check_flag("higher_is_better", higher_is_better) else -1
+        means = sign * self.means(sets := Sets.of(self.design, by, by_arm=False))
         require_finite(f"{self.kind} mean", means)
-        best = means == (means.max(axis=1) if higher_is_better else means.min(axis=1))[:, None]
-        share = (best / best.sum(axis=1, keepdims=True)).mean(axis=0)
-        return pd.Series(share, arm_index(self.design).rename("arm"), name="P(best)")
+        best = means == means.max(axis=2, keepdims=True)
+        share = (best / best.sum(axis=2, keepdims=True)).mean(axis=0)
+        arms = arm_index(self.design).rename("arm")
+        if sets.labels is None:
+            return pd.Series(share[0], arms, name="P(best)")
+        return pd.DataFrame(share, sets.labels, arms)
 
     def by_arm(
         self,
@@ -118,8 +162,14 @@ class Contrasts:
             coords = {"arm": arm_index(self.design)[arms], **coords}
         values = values if len(arms) > 1 else values[:, 0]
         base = [arm for k, arm in enumerate(self.design.arms) if k and k not in arms]
+        # Population draws are made anew for each division of the units, and for quantiles.
+        division = tuple(coords["group"].names) if "group" in coords else ()
+        joint = (name in ("ATT", "ATC"), "q" in coords, division)
         name = f"{self.kind} {name}{f' against {base[0]}' if base else ''}{self.suffix}"
-        return Estimate(values, self.model.chains, name, coords, label, null)
+        estimate = Estimate(
+            values, self.model.chains, name, coords, label, null, fit=self.model.identity
+        )
+        return replace(estimate, joint=joint) if self.kind == "Population" else estimate
 
     def by_level(
         self, effects: Array, sets: Sets, levels: Array, arms: list[int], single: bool
@@ -130,6 +180,15 @@ class Contrasts:
         coords["q"] = pd.Index(levels, name="quantile")
         estimate = self.by_arm(values, coords, "QTE", arms, effect_label(self.design))
         return estimate.sel(q=levels[0]) if single else estimate
+
+    def _pooled(self, sets: Sets, means: Array) -> Contrasts:
+        """What gives the answer for all units. Only the population's is not its subgroups' mean."""
+        if self.share is not None:
+            return self
+        sizes = sets.sizes().reshape(sets.shape)
+        means = means.reshape(len(means), *sets.shape, -1)
+        pooled = np.einsum("dgtk,gt->dtk", means, sizes / sizes.sum(axis=0))
+        return replace(self, means=lambda _: pooled)
 
     def _sourced(
         self, estimate: Estimate, sets: Sets, over: list[int], arms: list[int], base: int
@@ -155,6 +214,12 @@ class Contrasts:
     @staticmethod
     def _by_subgroup(values: Array, sets: Sets) -> tuple[Array, dict[str, pd.Index]]:
         return (values[..., 0], {}) if sets.labels is None else (values, {"group": sets.labels})
+
+
+def _with_subgroups(estimate: Estimate, sets: Sets, over: list[int], overall: Estimate) -> Estimate:
+    """With what a forest plot shows beside the subgroups' own answers."""
+    sizes = sets.sizes().reshape(sets.shape)[:, over].T.reshape(estimate.values.shape[1:])
+    return replace(estimate, sizes=sizes, overall=overall)
 
 
 def arm_index(design: Design) -> pd.Index:

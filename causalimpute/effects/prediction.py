@@ -116,4 +116,5 @@ def random_effects(posterior: Posterior, name: str | None) -> Estimate:
     if name not in names:
         raise unknown("grouping", name, names)
     draws, levels, terms = posterior.group_effects(str(name))
-    return Estimate(draws, posterior.chains, "Random effects", {"group": levels, "term": terms})
+    coords = {"group": levels, "term": terms}
+    return Estimate(draws, posterior.chains, "Random effects", coords, fit=posterior.identity)

@@ -10,6 +10,7 @@ import pandas as pd
 
 from causalimpute.arrays import Array
 from causalimpute.design import Design
+from causalimpute.design.crossed import divide
 from causalimpute.design.source import Subgroups
 from causalimpute.design.triangle import triangle
 from causalimpute.effects.design_based.assignment import is_constant_within, varying_effects
@@ -25,7 +26,7 @@ class Sets:
 
     @classmethod
     def of(cls, design: Design, by: Any, by_arm: bool) -> Sets:
-        return cls(design, by_arm, None if by is None else design.require_source().subgroups(by))
+        return cls(design, by_arm, None if by is None else divide(design, by))
 
     @property
     def by(self) -> Any:
@@ -33,7 +34,9 @@ class Sets:
 
     @property
     def labels(self) -> pd.Index | None:
-        return None if self.subgroups is None else self.subgroups.labels
+        if (subgroups := self.subgroups) is None:
+            return None
+        return subgroups.labels if subgroups.combinations is None else subgroups.combinations
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -13,12 +13,12 @@ def test_a_point_mass_is_a_stem_and_not_part_of_the_density():
     ax = ci.Estimate(draws, 4, "QTE").plot()
     x, density = ax.lines[0].get_data()
     assert np.trapezoid(density, x) == pytest.approx(0.6, abs=0.01)
-    assert [(text.get_position()[0], text.get_text()) for text in ax.texts] == [(0, "40%")]
+    assert [(text.get_position()[0], text.get_text()) for text in ax.texts[:-1]] == [(0, "40%")]
 
 
 def test_a_constant_is_one_stem():
     ax = ci.Estimate(np.full(400, 3.0), 4, "QTE").plot()
-    assert [text.get_text() for text in ax.texts] == ["100%"]
+    assert [text.get_text() for text in ax.texts[:-1]] == ["100%"]
     assert ax.get_xlim()[0] < 3 < ax.get_xlim()[1]
 
 

@@ -48,7 +48,7 @@ def test_estimate(res):
     assert effect.interval(0.5) == pytest.approx(np.quantile(effect.draws, [0.25, 0.75]))
     assert effect.prob_above(1000) == (effect.draws > 1000).mean()
     assert list(effect.to_frame().iloc[0]) == pytest.approx(
-        [effect.mean, effect.sd, *effect.interval()]
+        [effect.mean, effect.sd, *effect.interval(), effect.prob_above()]
     )
     before = effect.mean
     effect.draws[:] = 0
