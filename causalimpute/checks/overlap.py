@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,6 +13,7 @@ from scipy.special import gammaln
 from causalimpute.arrays import Array
 from causalimpute.design import Design
 from causalimpute.design.labels import is_numeric
+from causalimpute.design.weights import stand_ins
 from causalimpute.display.balance import plot_balance
 from causalimpute.display.regression_lines import plot_regression_lines
 from causalimpute.display.report import Report, Reported
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
 
 NOTABLE_SHARE = 0.05
 FALSE_ALARM_RATE = 0.001
+_UNITS_FOR_LINES = 1_000_000
 
 
 def overlap(design: Design) -> Overlap:
@@ -40,20 +43,21 @@ def extrapolation_note(design: Design) -> str | None:
     """
     if design.in_memory is None:
         return None
-    covariates, assigned = find_covariates(design), _assigned_together(design)
-    flags, telling = np.zeros((2, len(design.arms), design.size), bool)
+    covariates, count = find_covariates(design), design.rows.sizes
+    assigned = partial(_assigned, design.rows.clusters, count)
+    flags, telling = np.zeros((2, len(design.arms), len(count)), bool)
     level = FALSE_ALARM_RATE / max(2 * len(covariates) * len(design.arms), 1)
-    total, *sizes = (_count(m, assigned) for m in (np.ones(design.size, bool), *_sources(design)))
+    total, *sizes = map(assigned, (count > 0, *_sources(design)))
     names = []
     for j, k, beyond in _outside(design, covariates):
         flags[k] |= beyond
-        if _chance_beyond(_count(beyond, assigned), sizes[k], total) < level:
+        if _chance_beyond(assigned(beyond), sizes[k], total) < level:
             telling[k] |= beyond
             names.append(covariates[j].name)
-    if np.count_nonzero(telling) < NOTABLE_SHARE * _imputations(design):
+    if _share(design, telling) < NOTABLE_SHARE:
         return None
     return (
-        f"{np.count_nonzero(flags) / _imputations(design):.0%} of the imputations are "
+        f"{_share(design, flags):.0%} of the imputations are "
         "extrapolations: the unit lies outside the range of the arm that it is imputed from, "
         f"notably in {listing(dict.fromkeys(names), 4)}. Those rest on the form of the model "
         "alone. See Model.overlap()."
@@ -70,6 +74,11 @@ def _imputations(design: Design) -> int:
     return design.size * len(design.arms) - int(design.counts[0].sum())
 
 
+def _share(design: Design, flags: Array) -> float:
+    """Of all imputations, from a flag for each arm and row."""
+    return float(flags.sum(axis=0) @ design.rows.sizes / _imputations(design))
+
+
 def _outside(design: Design, covariates: list[Covariate]) -> Iterator[tuple[int, int, Array]]:
     """Covariate, arm, and the units beyond one end of its range there, wherever there are any."""
     sources = [np.flatnonzero(source) for source in _sources(design)]
@@ -82,20 +91,9 @@ def _outside(design: Design, covariates: list[Covariate]) -> Iterator[tuple[int,
             yield from ((j, k, beyond) for beyond in (values < low, values > high) if beyond.any())
 
 
-def _assigned_together(design: Design) -> Array | None:
-    """The coarsest groups of a multilevel term that were assigned whole, if there are any."""
-    arm, whole = design.rows.arm, []
-    for codes in design.rows.units.groups:
-        if codes is not None:
-            arm_of_group = np.empty(codes.max() + 1, arm.dtype)
-            arm_of_group[codes] = arm
-            whole += [codes] * bool((arm_of_group[codes] == arm).all())
-    return min(whole, key=np.max, default=None)
-
-
-def _count(units: Array, assigned: Array | None) -> int:
+def _assigned(clusters: Array | None, count: Array, rows: Array) -> int:
     """How many separately assigned units or groups a mask touches."""
-    return int(np.count_nonzero(units if assigned is None else np.bincount(assigned[units])))
+    return int(count @ rows if clusters is None else np.count_nonzero(np.bincount(clusters[rows])))
 
 
 def _chance_beyond(beyond: int, size: int, total: int) -> float:
@@ -129,16 +127,16 @@ class Overlap(Reported):
 
     def __init__(self, design: Design) -> None:
         self._design, self._covariates = design, find_covariates(design)
-        flags = np.zeros((len(design.arms), design.size), bool)
+        flags = np.zeros((len(design.arms), len(design.rows.y)), bool)
         self._outside = np.zeros((len(design.arms), len(self._covariates)), int)
         for j, k, beyond in _outside(design, self._covariates):
             flags[k] |= beyond
-            self._outside[k, j] += np.count_nonzero(beyond)
-        index = design.rows.data.index
+            self._outside[k, j] += design.rows.sizes @ beyond
+        index, shown = design.rows.index, flags[:, design.rows.leading]
         self._arms = pd.Index(design.arms, name="arm", tupleize_cols=False)
-        self.extrapolated = pd.Series(flags.any(axis=0), index, name="extrapolated")
-        self.extrapolated_by_arm = pd.DataFrame(flags.T, index, self._arms)
-        self.share = float(np.count_nonzero(flags) / _imputations(design))
+        self.extrapolated = pd.Series(shown.any(axis=0), index, name="extrapolated")
+        self.extrapolated_by_arm = pd.DataFrame(shown.T, index, self._arms)
+        self.share = _share(design, flags)
 
     def to_frame(self) -> pd.DataFrame:
         """Balance against control: a row for each covariate, and for each arm if several."""
@@ -162,7 +160,10 @@ class Overlap(Reported):
             The axes to draw on.
         """
         name, x = self._values(covariate)
-        points = [(x[source], self._design.rows.y[source]) for source in _sources(self._design)]
+        rows, points = self._design.rows, []
+        for source in _sources(self._design):
+            units = np.flatnonzero(source)[stand_ins(rows.sizes[source], _UNITS_FOR_LINES)]
+            points.append((x[units], rows.y[units]))
         spans = np.array([np.ptp(own) for own, _ in points])
         squares = np.array([len(own) * own.var() for own, _ in points]) * (spans > 0)
         products = np.array([(own - own.mean()) @ (y - y.mean()) for own, y in points])
@@ -177,9 +178,9 @@ class Overlap(Reported):
         return [f"{self._design.treatment} = {arm}" for arm in self._design.arms]
 
     def _balance(self) -> list[pd.DataFrame]:
-        arm = self._design.rows.arm
+        rows = self._design.rows
         return [
-            balance_table(self._covariates, arm == 0, arm == k).assign(
+            balance_table(self._covariates, rows.arm == 0, rows.arm == k, count=rows.sizes).assign(
                 outside_control=self._outside[0], outside_treated=self._outside[k]
             )
             for k in range(1, len(self._arms))
@@ -203,7 +204,7 @@ class Overlap(Reported):
         return name, columns[name].to_numpy(float)
 
     def _report(self) -> Report:
-        design, count = self._design, int(self.extrapolated_by_arm.to_numpy().sum())
+        design, count = self._design, round(self.share * _imputations(self._design))
         extrapolated = f"{count:,} of {_imputations(design):,} imputations ({self.share:.1%})"
         facts = describe(design) | {"Extrapolated": extrapolated}
         if not self._covariates:

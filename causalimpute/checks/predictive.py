@@ -59,8 +59,11 @@ def _replicate(posterior: OutcomeModel, arm: int, max_units: int) -> _Arm:
     """Draw the arm's observed outcomes afresh, for the same units in the same groups."""
     rows, seed = posterior.design.rows, posterior.seed
     members = np.flatnonzero((rows.arm == arm) & ~np.isnan(rows.y))
-    if len(members) > max_units:
-        members = generator(seed, Stream.CHECKS, arm).choice(members, max_units, replace=False)
+    ends = np.cumsum(rows.sizes[members])
+    chosen = np.arange(min(ends[-1], max_units))
+    if ends[-1] > max_units:
+        chosen = generator(seed, Stream.CHECKS, arm).choice(ends[-1], max_units, replace=False)
+    members = members[np.searchsorted(ends, chosen, "right")]
     units, size = rows.units.take(members), len(members)
     ranks = np.concatenate([np.linspace(0, size - 1, 200), size - np.geomspace(1, size, 100)])
     ranks = np.unique(ranks.round().astype(int))

@@ -20,6 +20,7 @@ from causalimpute.exceptions import CausalImputeError, check_choice, listing
 from causalimpute.families import Parameters
 from causalimpute.families.from_distribution import Distribution
 from causalimpute.families.graphs import NumpyFunction, detach
+from causalimpute.inference.pymc_model import OTHER_UNITS
 from causalimpute.user_model.graph import (
     Draws,
     ParameterFunction,
@@ -41,6 +42,11 @@ def read_model(
         raise CausalImputeError(
             f"model must be a pm.Model; got {type(model).__name__}. From a ci.Model, pass its "
             "pymc_model."
+        )
+    if OTHER_UNITS in model.named_vars:
+        raise CausalImputeError(
+            "This is the pymc_model of rows that stand for many units, and from_pymc would take "
+            "each row for one. Use that Model's results_from(idata), or give each unit a row."
         )
     assigned, rv = _treatment(model, treatment), _outcome(model, outcome)
     observed = {v: _value(model.rvs_to_values[v]) for v in model.observed_RVs}
