@@ -156,6 +156,8 @@ class Comparison(Reported):
 def _scores(model: OutcomeModel) -> str:
     """What the likelihood gives the observed outcomes."""
     family = model.family
+    if family.ranks is not None:
+        return "ranks" if family.ranks.is_point.any() else "probabilities"
     if family.jumps and not family.in_support(np.array([0.5]))[0]:
         return "probabilities"
     at_zero = family.jumps and (model.design.rows.y == 0).any()

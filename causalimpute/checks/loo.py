@@ -42,7 +42,7 @@ def loo(model: OutcomeModel) -> Loo:
 
     rows = model.design.rows
     seen = np.flatnonzero(~np.isnan(rows.y))
-    first, same = rows.units.take(seen).distinct(rows.arm[seen], rows.y[seen])
+    first, same = rows.units.take(seen).distinct(rows.arm[seen], rows.recorded[seen])
     draws = max(_VALUES_WANTED // len(first), _LEAST_DRAWS)
     model = model.thin(math.ceil(draws / model.chains))
     even = _EVEN_WEIGHTS if len(first) > _ALWAYS_SMOOTHED else 1 + 1e-6

@@ -81,6 +81,7 @@ class PriorPredictive(Reported):
         arms, observed, outcome = self._design.arms, None, self.arm_means
         if self.outcome is not None and not self._family.binary:
             y, outcome = self._design.rows.y, self.outcome
+            y = y if self._design.horizon is None else np.abs(self._design.rows.recorded)
             observed = np.nanquantile(y, np.linspace(0, 1, 201), method="nearest")
         return plot_prior_predictive(
             dict(zip(arms[1:], self.ate.columns.T)),
@@ -111,6 +112,12 @@ class PriorPredictive(Reported):
         return Report("Prior predictive", facts, {"": table}, notes)
 
 
+def _diagonal(values: Array, size: int) -> Array:
+    """Each draw's value for its own unit: (draws, 1, ...)."""
+    square = np.broadcast_to(values, (size, size, *np.shape(values)[2:]))
+    return square[np.arange(size), np.arange(size), None]
+
+
 def _outcomes(prior: Posterior) -> Array:
     """(draws, arms). Predictions come for every pair of draw and unit, so take the diagonal."""
     design, rng = prior.design, generator(prior.run.settings.seed, Stream.CHECKS)
@@ -119,9 +126,7 @@ def _outcomes(prior: Posterior) -> Array:
     for k in range(len(design.arms)):
         pieces = [prior.parameters(units.take(b), k, b) for b in blocks(prior.size, _DRAWS_AT_ONCE)]
         p = {
-            name: np.concatenate(
-                [np.broadcast_to(piece[name], piece["eta"].shape).diagonal() for piece in pieces]
-            )[:, None]
+            name: np.concatenate([_diagonal(piece[name], len(piece["eta"])) for piece in pieces])
             for name in pieces[0]
         }
         outcomes[:, k] = prior.spec.family.from_score(rng.standard_normal((prior.size, 1)), p)[:, 0]

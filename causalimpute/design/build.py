@@ -25,13 +25,15 @@ from causalimpute.design.frames import (
 )
 from causalimpute.design.identify import TOLERANCE, dependent_columns, rounding_noise, stacked
 from causalimpute.design.known_propensity import KnownPropensity, known_chances
+from causalimpute.design.labels import is_numeric, not_numbers
 from causalimpute.design.names import aligned
-from causalimpute.design.outcome import as_outcome, outcome_values, settle_event
+from causalimpute.design.outcome import as_outcome, ordered_scores, outcome_values, settle_event
 from causalimpute.design.post_treatment import refuse_post_treatment
 from causalimpute.design.propensity import fit_propensity
 from causalimpute.design.received import read_received
 from causalimpute.design.rows import Rows, Units
 from causalimpute.design.screening import Screened, refuse_gaps, screen
+from causalimpute.design.survival import followed_up, is_survival, restricted_name
 from causalimpute.design.table import Table, as_column, with_columns
 from causalimpute.design.transforms import State
 from causalimpute.design.triangle import merge
@@ -61,6 +63,7 @@ class Options:
     propensity: bool | str = False
     known_propensity: str | None = None
     received: str | None = None
+    horizon: float | None = None
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,7 @@ class Reader:
     encoder: Encoder
     outcome_levels: tuple[Any, ...]
     outcome_state: State
+    outcome_scores: dict[Any, float]
 
     def read(self, screened: Screened, values: Values | None = None) -> Rows:
         encoder, frame = self.encoder, screened.frame
@@ -100,6 +104,7 @@ class Reader:
 
 @serial_blas()
 def build_design(text: str, data: Any, options: Options) -> Design:
+    check_survival(text, options)
     table = Table.of(data)
     columns, index = table.columns, table.frame.index
     formula = parse_formula(
@@ -128,6 +133,11 @@ def build_design(text: str, data: Any, options: Options) -> Design:
     refuse_gaps(screened.gaps, treatment, options.missing, formula, options.caller)
     reader, values = settle(formula, screened, treatment, options, defaultdict(dict))
     rows = replace(reader.read(screened, values), native=table.native)
+    if is_survival(text):
+        found = formula.outcome.evaluate(screened.frame[screened.observed], {})
+        rows = followed_up(
+            rows, found, screened, formula.outcome.text, options.event, options.horizon
+        )
     origin = centre_basis(rows.units.basis, rows.count)
     arms = len(reader.encoder.arms.labels)
     factors, counts = rows.factors(arms)[0], rows.counts(arms)[0]
@@ -138,6 +148,21 @@ def build_design(text: str, data: Any, options: Options) -> Design:
     if options.propensity is not False:
         return replace(design, propensity=fit_propensity(reader.encoder, rows, options.propensity))
     return design
+
+
+def check_survival(text: str, options: Options) -> None:
+    if not is_survival(text):
+        if options.horizon is not None:
+            raise CausalImputeError(
+                'horizon= is for a time to an event: "Surv(time, status) ~ ...".'
+            )
+    elif options.caller != "Model":
+        raise CausalImputeError(f"{options.caller} takes no censored outcome. Use ci.Model.")
+    elif options.weighting.trials is not None or options.received is not None:
+        raise CausalImputeError(
+            "Surv() takes neither trials= nor received=. For rows that stand for several units use "
+            "weights=; without received=, the effects are those of assignment."
+        )
 
 
 def find_treatment(formula: Formula, frame: pd.DataFrame, options: Options) -> str:
@@ -195,10 +220,15 @@ def settle(
             "With trials=, the outcome counts events and each unit has one or none. Leave out "
             "family= and event=. For a total over the units' visits or time, use exposure=."
         )
-    levels = settle_event(outcome.text, column, options.event, options.binary)
+    levels: tuple[Any, ...] = ()
+    if not is_survival(formula.text):
+        levels = settle_event(outcome.text, column, options.event, options.binary)
+    elif not is_numeric(column):
+        raise not_numbers(f"The time in {outcome.text}", column)
+    scores = {} if levels else ordered_scores(outcome.text, column)
     encoder = Encoder(formula, arms)
     values = encoder.fit(frame, arms.codes(frame[treatment]), states, screened.count)
-    return Reader(encoder, levels, states[outcome.text]), values
+    return Reader(encoder, levels, states[outcome.text], scores), values
 
 
 def centre_basis(basis: Array, count: Array | None = None) -> Array:
@@ -272,7 +302,8 @@ def assemble(
 
     return Design(
         formula=formula.text,
-        outcome=formula.outcome.text,
+        outcome=restricted_name(formula.outcome.text, rows.follow_up),
+        outcome_scores=reader.outcome_scores,
         treatment=arms.treatment,
         arms=arms.labels,
         outcome_levels=reader.outcome_levels,

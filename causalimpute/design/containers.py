@@ -74,6 +74,7 @@ class Design:
     propensity: Propensity | KnownPropensity | None = None
     sources: tuple[tuple[str, ...], ...] = ()  # the covariates behind each column of the basis
     received: str | None = None  # the column of what units took, which `Units.received` codes
+    outcome_scores: dict[Any, float] = field(default_factory=dict)  # of an ordered categorical
     # Results that follow from the design alone. Refits share them, as `replace` keeps the dict.
     cache: dict[Any, Any] = field(default_factory=dict, repr=False, compare=False)
 
@@ -107,6 +108,12 @@ class Design:
     def examples(self) -> Rows:
         """The rows, or for a Dask frame a few that show every level in every stratum."""
         return self.require_source().examples
+
+    @property
+    def horizon(self) -> float | None:
+        """Under Surv(), the time to which the outcome is restricted."""
+        follow_up = self.in_memory and self.in_memory.follow_up
+        return None if follow_up is None else follow_up.horizon
 
     @property
     def size(self) -> int:

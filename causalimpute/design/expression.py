@@ -148,7 +148,8 @@ class _Resolver(ast.NodeTransformer):
             case ast.Call(ast.Name("Q"), [ast.Constant(str(name))]):
                 return self._use(Expression.bare(name, self.scope).columns[0])
             case ast.Call(ast.Name(name)) if name not in self.local:
-                if callable(self.scope.context.get(name)):
+                # Other packages export a Surv of their own, which is not for formulas.
+                if callable(self.scope.context.get(name)) and name != "Surv":
                     self.context[name] = self.scope.context[name]
                 elif name not in BUILT_IN and not hasattr(builtins, name):
                     raise _unknown_function(name, self.scope)

@@ -8,12 +8,14 @@ import numpy as np
 import pandas as pd
 
 from causalimpute.arrays import Array
+from causalimpute.design.censoring import Surv
 from causalimpute.design.labels import (
     codes_among,
     find_levels,
     fold,
     is_among,
     is_numeric,
+    not_numbers,
     refuse_near_duplicates,
     refuse_spelled_gaps,
     refuse_text_numbers,
@@ -23,14 +25,41 @@ from causalimpute.exceptions import CausalImputeError, listing, unknown
 
 
 def as_outcome(name: str, values: Any) -> pd.Series:
-    values = getattr(values, "__wrapped__", values)
+    values = values.time if isinstance(values, Surv) else getattr(values, "__wrapped__", values)
     if np.ndim(values) != 1:
         raise CausalImputeError(f"The outcome {name} must be one value for each row.")
-    column = without_categories(pd.Series(values, copy=False))
+    column = pd.Series(values, copy=False)
+    if _is_ordered(column):
+        return column
+    column = without_categories(column)
     if column.dtype.kind in "mMc":
         raise CausalImputeError(f"The outcome {name} is {column.dtype}. Convert it to a number.")
     refuse_text_numbers(name, column)
     return column
+
+
+def _is_ordered(column: pd.Series) -> bool:
+    dtype = column.dtype
+    return isinstance(dtype, pd.CategoricalDtype) and dtype.ordered and len(dtype.categories) > 2
+
+
+def ordered_scores(name: str, column: pd.Series) -> dict[Any, float]:
+    """An ordered categorical's scores by label: its labels if they are numbers, or 0, 1, 2, ..."""
+    if not _is_ordered(column):
+        return {}
+    labels = [v if isinstance(v, int | float) else str(v) for v in column.cat.categories.tolist()]
+    refuse_spelled_gaps(name, column.dropna().unique())
+    numbers = pd.to_numeric(pd.Series([str(label) for label in labels]), errors="coerce")
+    if len({isinstance(label, str) for label in labels}) > 1:
+        raise not_numbers(name, column, " Or, if all are levels, give them all text labels.")
+    if numbers.hasnans:
+        return {label: float(score) for score, label in enumerate(labels)}
+    if not (numbers.diff().iloc[1:] > 0).all():
+        raise CausalImputeError(
+            f"The levels of {name} are numbers in the order {listing(labels)}, and as scores they "
+            "must rise. Reorder the categories, or give them other labels."
+        )
+    return dict(zip(labels, numbers.astype(float)))
 
 
 def settle_event(name: str, column: pd.Series, event: Any, binary: bool | None) -> tuple[Any, ...]:
@@ -38,6 +67,9 @@ def settle_event(name: str, column: pd.Series, event: Any, binary: bool | None) 
 
     `binary` says what the family expects; None leaves it to the data.
     """
+    if _is_ordered(column) and event is None and column.nunique() > 2:
+        return ()
+    column = without_categories(column)
     if is_numeric(column) and event is None:
         many = column.iloc[:1000].nunique() > 2 or column.nunique() > 2
         if binary is False or many:
@@ -58,7 +90,9 @@ def settle_event(name: str, column: pd.Series, event: Any, binary: bool | None) 
             )
         raise CausalImputeError(
             f"The outcome {name} has {len(values):,} values ({listing(values)}), and must be "
-            f"numeric or two-valued. To model one of them, write I({name} == {values[0]!r})."
+            f"numeric or two-valued, or ordered. To give its levels an order, lowest first, use "
+            f"pd.Categorical(data[{name!r}], categories={values[:12]!r}, ordered=True). "
+            f"To model one of them, write I({name} == {values[0]!r})."
         )
     if event is None and [fold(value) for value in values] not in (["0", "1"], ["false", "true"]):
         as_number = ', or family="gaussian" to read it as a number' if is_numeric(column) else ""
@@ -75,4 +109,6 @@ def settle_event(name: str, column: pd.Series, event: Any, binary: bool | None) 
 def outcome_values(name: str, column: pd.Series, levels: tuple[Any, ...]) -> Array:
     if levels:
         return codes_among(name, column, pd.Index(levels, dtype=object)).astype(float)
+    if scores := ordered_scores(name, column):
+        return np.array([*scores.values(), np.nan])[column.cat.codes]
     return np.array(column, float)

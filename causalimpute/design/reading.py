@@ -7,6 +7,7 @@ from typing import Any
 from causalimpute.design.build import Options, build_design
 from causalimpute.design.containers import Design
 from causalimpute.design.partitioned.build import build_partitioned, refuse_family
+from causalimpute.design.survival import is_survival
 from causalimpute.design.table import is_dask
 from causalimpute.exceptions import CausalImputeError
 
@@ -29,6 +30,11 @@ def read_design(text: str, data: Any, options: Options, needs_rows: str | None =
         raise CausalImputeError(
             f"{next(iter(given))}= needs a frame in memory. Pass data.compute(); for counts, first "
             "add up the rows that are alike, as data.groupby([...]).sum().reset_index()."
+        )
+    if is_survival(text) or options.horizon is not None:
+        raise CausalImputeError(
+            "Surv() and horizon= need every row at once. Bring the columns into memory with "
+            "data.compute(), or count identical rows and pass weights=."
         )
     if needs_rows is not None:
         raise refuse_family(needs_rows)

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from causalimpute.arrays import Array
+from causalimpute.design.censoring import FollowUp
 from causalimpute.design.frames import clean_column, clean_columns
 from causalimpute.design.labels import check_labels, find_levels
 from causalimpute.design.names import aligned, find_column
@@ -73,6 +74,14 @@ class Rows:
     source: Array | None = None  # under trials=, the user's row that each is part of, from 0 up
     sampling_weight: Array | None = None  # of each unit, with a mean of one over the units
     chance: Array | None = None  # under known_propensity=, of the arm that each unit got
+    follow_up: FollowUp | None = None  # under Surv(), where `y` holds pseudo-values
+
+    @property
+    def recorded(self) -> Array:
+        """The outcomes as the likelihood sees them. A censored time has a minus sign."""
+        if self.follow_up is None:
+            return self.y
+        return np.where(np.isnan(self.y), np.nan, self.follow_up.recorded)
 
     @property
     def sizes(self) -> Array:
@@ -108,6 +117,8 @@ class Rows:
     def take(self, rows: Array) -> Rows:
         names = "y", "arm", "count", "source", "sampling_weight", "chance"
         arrays = {name: a[rows] for name in names if (a := getattr(self, name)) is not None}
+        if self.follow_up is not None:
+            arrays["follow_up"] = self.follow_up.take(rows)
         return replace(self, units=self.units.take(rows), data=self.data.iloc[rows], **arrays)
 
     def row_of_units(self) -> Array:

@@ -12,6 +12,7 @@ import pandas as pd
 from formulaic.transforms import TRANSFORMS, stateful_transform
 
 from causalimpute.arrays import Array
+from causalimpute.design.censoring import Surv
 from causalimpute.exceptions import listing
 
 type State = dict[int, dict[str, Any]]  # what each call within a factor has learnt, in their order
@@ -84,7 +85,7 @@ _OURS: dict[str, Callable[..., Any]] = {
     "C": categorical,
     "exp10": lambda x: np.power(10.0, x),  # formulaic's is x**10
 }
-BUILT_IN = {**TRANSFORMS, **_OURS, "pd": pd}
+BUILT_IN = {**TRANSFORMS, **_OURS, "pd": pd, "Surv": Surv}
 
 
 def is_stateful(function: Any) -> bool:

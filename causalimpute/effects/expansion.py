@@ -53,6 +53,8 @@ def expanded_means(
     design = model.design
     if not isinstance(model, Posterior) or design.groupings or design.scale_terms is not None:
         return None
+    if model.family.ranks is not None:
+        return None
     if len(units) < _LEAST_UNITS * sets or model.size < _LEAST_DRAWS:
         return None
     arms = [_Arm(model, k, shift) for k, shift in enumerate(added)]

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from causalimpute.arrays import Array
+from causalimpute.design import Design
 from causalimpute.design.weights import COUNTS_SPELLING
 from causalimpute.exceptions import CausalImputeError, check_choice, listing
 from causalimpute.families.base import NUMPY, Family, Likelihood, Parameters, Part
@@ -15,6 +16,7 @@ from causalimpute.families.gamma import Gamma
 from causalimpute.families.gaussian import Gaussian, LogNormal
 from causalimpute.families.hurdle import HurdleGamma, HurdleLogNormal
 from causalimpute.families.student_t import StudentT
+from causalimpute.families.transformation import Ordinal, Semiparametric
 
 __all__ = ["FAMILIES", "NUMPY", "Family", "Likelihood", "Parameters", "Part"]
 
@@ -33,6 +35,9 @@ FAMILIES: dict[str, Family] = {
         StudentT(),
     )
 }
+# Those that take any outcome, since they learn its shape.
+LEARNT: dict[str, Family] = {family.name: family for family in (Semiparametric(), Ordinal())}
+_NAMED = FAMILIES | LEARNT
 _OTHER_NAMES = {"normal": "gaussian", "t": "student_t"} | dict.fromkeys(
     ["binary", "logit", "logistic"], "bernoulli"
 )
@@ -51,17 +56,26 @@ def as_family(family: str | Family) -> Family:
         )
     if (usual := _OTHER_NAMES.get(str(family).casefold())) is not None:
         raise CausalImputeError(f"Unknown family {family!r}. Did you mean {usual!r}?")
-    check_choice("family", family, list(FAMILIES))
-    return FAMILIES[family]
+    check_choice("family", family, list(_NAMED))
+    return _NAMED[family]
 
 
 def is_named(family: Family) -> bool:
     """Whether its name is enough to find it again."""
-    return type(FAMILIES.get(family.name)) is type(family)
+    return type(_NAMED.get(family.name)) is type(family)
 
 
-def default_family(two_valued: bool) -> Family:
-    return FAMILIES["bernoulli" if two_valued else "gaussian"]
+def family_for(design: Design, chosen: Family | None) -> Family:
+    """The chosen family, or else the one that the outcome's type calls for, ready for the data."""
+    if design.horizon is not None:
+        if chosen is not None and chosen.name != "semiparametric":
+            raise CausalImputeError(
+                f"The {chosen.name} family takes no censored times. Leave out family=: Surv() "
+                "learns each arm's survival curve, whatever its shape."
+            )
+        chosen = LEARNT["semiparametric"]
+    default = "ordinal" if design.outcome_scores else "gaussian"
+    return (chosen or _NAMED["bernoulli" if design.outcome_levels else default]).learn(design)
 
 
 def check_support(family: Family, outcome: str, y: Array, index: pd.Index) -> None:

@@ -19,7 +19,9 @@ from causalimpute.families.links import LINKS
 from causalimpute.priors import Prior, checked, median, support
 
 if TYPE_CHECKING:
+    from causalimpute.design import Design
     from causalimpute.families.from_distribution import Distribution
+    from causalimpute.families.ranks import Ranks
 
 # Under one arm: "eta", the linear predictor (draws, units); the family's own parameters
 # (draws, 1), or (draws, units) if they have a regression; and "eta_var" for units of new groups.
@@ -49,6 +51,7 @@ class Parameter:
     per_arm: bool = True
     lower: float = 0.0
     log_flat_is_proper: bool = True  # whether priors="flat" may replace the default
+    pieces: int | None = None  # if it is a vector, whose draws are then (draws, 1, pieces)
 
 
 @dataclass(frozen=True)
@@ -71,10 +74,15 @@ class Family(ABC):
     linear: ClassVar[bool] = False  # the outcome is eta + sigma * score, so sums have closed forms
     additive: ClassVar[bool] = False  # the mean is eta
     jumps: ClassVar[bool] = False  # whether to_score needs its uniform numbers
+    ranks: Ranks | None = None  # the outcomes' order, if the family learns their shape from that
 
     @property
     @abstractmethod
     def parts(self) -> tuple[Part, ...]: ...
+
+    def learn(self, design: Design) -> Family:
+        """The family as it applies to these outcomes."""
+        return self
 
     def response(self, part: Part, y: Array) -> Array:
         """What `part` is fitted to, with NaN for the rows that it does not use."""

@@ -17,6 +17,7 @@ from causalimpute.design.triangle import triangle
 from causalimpute.exceptions import CausalImputeError
 from causalimpute.families import NUMPY, Parameters
 from causalimpute.inference.bounds import Bounded
+from causalimpute.inference.probit import coefficient_spread
 from causalimpute.inference.sites import RIDGE, Sites
 from causalimpute.spec import Regression
 
@@ -175,9 +176,12 @@ def refuse_improper(regression: Regression) -> None:
     coefficients = regression.coefficients
     flat = [j for j, prior in enumerate(coefficients.priors) if not prior.proper]
     likelihood = regression.part.likelihood
-    if not flat or likelihood.additive or not likelihood.has_kernel:
+    if not flat or likelihood.additive or not (likelihood.has_kernel or likelihood.ranks):
         return
-    spread = solve_triangular(Approximation(regression).root, np.eye(len(coefficients.priors)))
+    if likelihood.ranks is None:
+        spread = solve_triangular(Approximation(regression).root, np.eye(len(coefficients.priors)))
+    else:
+        spread = coefficient_spread(regression, likelihood.ranks)
     if np.linalg.norm(coefficients.root[:, flat] @ spread[flat], 2) > 0.03 / RIDGE:
         raise CausalImputeError(
             "Flat priors give no posterior here: some arm or covariate predicts the outcome "

@@ -59,7 +59,7 @@ def problems(posterior: Posterior) -> list[str]:
     # sampler tests its own mixing, so with enough draws it needs none either.
     if run.sampler == "direct" and run.statistics["acceptance_rate"].mean() > 0.95:
         return []
-    plenty = run.sampler in ("glm", "direct + glm") and posterior.size >= 1000
+    plenty = run.sampler in ("glm", "direct + glm", "probit") and posterior.size >= 1000
     if plenty and run.statistics["acceptance_rate"].mean() > 0.85:
         return []
     divergent = int(run.statistics["diverging"].sum())

@@ -58,7 +58,7 @@ def to_datatree(posterior: Posterior) -> xr.DataTree:
     if (rows := posterior.design.in_memory) is not None:
         seen = ~np.isnan(rows.y)
         unit = {"unit": plain_labels(rows.data.index[seen])}
-        groups["observed_data"] = xr.Dataset({"y": ("unit", rows.y[seen])}, unit)
+        groups["observed_data"] = xr.Dataset({"y": ("unit", rows.recorded[seen])}, unit)
         groups["constant_data"] = xr.Dataset(
             {"assigned": ("unit", rows.arm[seen].astype(np.int32))}, unit
         )

@@ -30,10 +30,11 @@ def pointwise_log_likelihood(posterior: OutcomeModel, positions: Array) -> Array
     """The log density of these units' observed outcomes: (units, draws)."""
     rows = posterior.design.rows
     density, arm = np.empty((len(positions), posterior.size)), rows.arm[positions]
+    y = rows.recorded
     for k in np.unique(arm):
         members = positions[arm == k]
         p = posterior.parameters(rows.units.take(members), k)
-        density[arm == k] = posterior.family.log_density(rows.y[members], p).T
+        density[arm == k] = posterior.family.log_density(y[members], p).T
     return density
 
 

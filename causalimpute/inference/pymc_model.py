@@ -37,7 +37,7 @@ def build_pymc_model(spec: Spec) -> Any:
                 first, *others = (term.build(values, graph) for term in predictor.terms)
                 total = sum(others, first)
                 p[prefix + predictor.parameter] = np.exp(total) if predictor.log_link else total
-        y = spec.family.distribution("y", p, observed=rows.y[seen], dims=("unit",))
+        y = spec.family.distribution("y", p, observed=rows.recorded[seen], dims=("unit",))
         if rows.count is not None:  # `y` is one unit of each row
             others = pm.Data("units_in_row", rows.count[seen], dims="unit") - 1
             pm.Potential(OTHER_UNITS, others * pm.logp(y, model.rvs_to_values[y]), dims="unit")

@@ -12,12 +12,13 @@ from causalimpute.inference.direct import DIRECT
 from causalimpute.inference.general import sample_pymc_model
 from causalimpute.inference.glm import GLM
 from causalimpute.inference.nuts import NUTS
+from causalimpute.inference.probit import PROBIT
 from causalimpute.inference.sampler import Declined, Draws
 from causalimpute.posterior import Run, Settings
 from causalimpute.spec import Regression, Spec
 
 MAX_DRAWN_VALUES = 500_000_000
-SAMPLERS = (DIRECT, GLM, NUTS)  # in the order that "auto" tries them, before the PyMC model itself
+SAMPLERS = (DIRECT, GLM, PROBIT, NUTS)  # as "auto" tries them, before the PyMC model itself
 
 
 def check_settings(settings: Settings) -> Settings:

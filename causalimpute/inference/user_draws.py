@@ -59,7 +59,7 @@ def _check_variables(spec: Spec, sampled: Any, draws: Any) -> None:
 
 def _check_data(spec: Spec, idata: Any) -> None:
     """Refuse other outcomes, and these outcomes under a distribution of the user's."""
-    y = spec.design.rows.y
+    y = spec.design.rows.recorded
     y = y[~np.isnan(y)]
     for name, observed in _observed(idata).items():
         same = np.array_equal(observed, y)

@@ -52,7 +52,7 @@ def refits(
     # The fit's own seed, so that scenarios differ by their priors and little by chance. "auto"
     # is a fast sampler wherever that can be used, and a new prior may rule it out.
     settings = fitted.run.settings
-    if settings.sampler in ("direct", "glm"):
+    if settings.sampler in ("direct", "glm", "probit"):
         settings = replace(settings, sampler="auto")
 
     pending: dict[Future[Run], tuple[Any, Spec]] = {}

@@ -10,7 +10,7 @@ import pandas as pd
 
 from causalimpute.design import Design
 from causalimpute.exceptions import CausalImputeError
-from causalimpute.families import FAMILIES, Family, check_support, default_family
+from causalimpute.families import FAMILIES, Family, check_support, family_for
 from causalimpute.parallel import serial_blas
 from causalimpute.priors import Prior, support
 from causalimpute.spec.regression import Regression, build_regression
@@ -95,11 +95,11 @@ def _is_a_set(priors: Any) -> bool:
 @serial_blas()
 def build_spec(design: Design, chosen: Family | None, variance: str) -> Spec:
     """The model under its default priors, and its default family unless one is `chosen`."""
-    family = chosen or default_family(two_valued=bool(design.outcome_levels))
+    family = family_for(design, chosen)
     if design.exposure is not None and not family.takes_exposure:
         counts = " or ".join(f'"{name}"' for name, f in FAMILIES.items() if f.takes_exposure)
         raise CausalImputeError(f"exposure= is for counts. Pass family={counts}.")
-    if design.in_memory is not None:
+    if design.in_memory is not None and family.ranks is None:
         check_support(family, design.outcome, design.rows.y, design.rows.data.index)
     scaled = any(p.name == "sigma" for part in family.parts for p in part.likelihood.parameters(1))
     if design.scale_terms is not None and not scaled:

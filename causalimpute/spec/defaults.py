@@ -18,7 +18,7 @@ DEFAULT_WIDTH = 2.5  # prior SD of an arm's linear predictor, in the family's un
 # The prior SD of all the slopes' sum, by the scale of the coefficients. A spread of s between
 # units multiplies their mean by exp(s^2 / 2) on a log link, so that one is narrow. On the logit
 # it is the SD of the logistic noise: the covariates are expected to explain about half.
-_SLOPES_WIDTH = {"log": 1.0, "log-odds": 1.8}
+_SLOPES_WIDTH = {"log": 1.0, "log-odds": 1.8, "probit": 1.0}
 _LKJ_SHAPE = 2
 
 

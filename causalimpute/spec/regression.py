@@ -13,6 +13,7 @@ from causalimpute.design import Design, Grouping, Units, own_rows
 from causalimpute.design.identify import check_identified
 from causalimpute.design.triangle import members_of, reduce_strata, sums, triangle
 from causalimpute.families import Family, Part
+from causalimpute.families.base import Parameter
 from causalimpute.spec.defaults import (
     default_coefficients,
     default_covariance,
@@ -25,6 +26,7 @@ from causalimpute.spec.terms import (
     FixedEffects,
     GroupEffects,
     Offset,
+    Pieces,
     Predictor,
     Term,
     Variable,
@@ -109,7 +111,7 @@ def build_regression(design: Design, family: Family, part: Part, pooled: bool) -
     scalars = {}
     for parameter in part.likelihood.parameters(unit):
         separate = parameter.per_arm and not pooled
-        labels = _own_variable(parameter.name, _arm_index(design) if separate else None).labels
+        labels = _own_variable(parameter, _arm_index(design) if separate else None).labels
         flat = parameter.log_flat_is_proper
         if flat and design.groupings and used is not None:
             owner = design.rows.arm % len(labels)
@@ -158,9 +160,12 @@ def _assemble(
     )
     offset: tuple[Term, ...] = () if design.exposure is None else (Offset(),)
     predictors = [Predictor("eta", (fixed, *offset, *group_terms))]
-    for name in (parameter.name for parameter in part.likelihood.parameters(1.0)):
-        own = _own_variable(name, _arms_of(design, scalars[name]))
-        if name == "sigma" and (slopes := _scale_slopes(design, scalars[name])) is not None:
+    for parameter in part.likelihood.parameters(1.0):
+        name = parameter.name
+        own = _own_variable(parameter, _arms_of(design, scalars[name], parameter.pieces))
+        if parameter.pieces is not None:
+            predictors.append(Predictor(name, (Pieces(own),)))
+        elif name == "sigma" and (slopes := _scale_slopes(design, scalars[name])) is not None:
             predictors.append(Predictor(name, (slopes, Constant(own, log=True)), log_link=True))
         else:
             predictors.append(Predictor(name, (Constant(own),)))
@@ -173,12 +178,16 @@ def _arm_index(design: Design) -> pd.Index:
     return pd.Index(design.arms, tupleize_cols=False)
 
 
-def _arms_of(design: Design, scalars: Scalars) -> pd.Index | None:
-    return _arm_index(design) if len(scalars.priors) > 1 else None
+def _arms_of(design: Design, scalars: Scalars, pieces: int | None = None) -> pd.Index | None:
+    return _arm_index(design) if len(scalars.priors) > (pieces or 1) else None
 
 
-def _own_variable(name: str, arms: pd.Index | None) -> Variable:
-    return vector(name, {}, [name + "{arm}"], arms, name)
+def _own_variable(parameter: Parameter, arms: pd.Index | None) -> Variable:
+    name = parameter.name
+    if parameter.pieces is None:
+        return vector(name, {}, [name + "{arm}"], arms, name)
+    pieces = pd.RangeIndex(parameter.pieces)
+    return vector(name, {"piece": pieces}, [f"{name}{{arm}}:{j}" for j in pieces], arms, name)
 
 
 def _scale_slopes(design: Design, sigma: Scalars) -> FixedEffects | None:
@@ -221,7 +230,7 @@ def _cells(design: Design, family: Family, part: Part, factors: Array) -> Cells:
         rows = factors.reshape(-1, factors.shape[2])
         arm = np.repeat(np.arange(len(factors)), factors.shape[1])
         return Cells(Units(rows[:, :-1]), arm, rows[:, -1], np.ones(len(rows)))
-    response = family.response(part, design.rows.y)
+    response = family.response(part, design.rows.recorded)
     used = np.flatnonzero(~np.isnan(response)) if np.isnan(response).any() else slice(None)
     units, arm, y = design.rows.units.take(used), design.rows.arm[used], response[used]
     count = None if design.rows.count is None else design.rows.count[used]

@@ -127,6 +127,30 @@ class Constant(Term):
         return own[graph.arm if self.variable.coords else 0]
 
 
+@dataclass(frozen=True)
+class Pieces(Term):
+    """A family's own parameter that is a vector, with a last axis for its pieces."""
+
+    variable: Variable
+
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        return (self.variable,)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Sets, of which there may be one for each arm, by pieces."""
+        pieces = len(self.variable.coords["piece"])
+        return len(self.variable.labels) // pieces, pieces
+
+    def bind(self, values: Values) -> Evaluate:
+        own = values[self.variable.name].reshape(-1, *self.shape)
+        return lambda units, arm, draws: Contribution(own[draws, arm % own.shape[1]][:, None])
+
+    def build(self, values: Values, graph: Graph) -> Any:
+        return values[self.variable.name].reshape(self.shape)[graph.arm % self.shape[0]]
+
+
 class Offset(Term):
     """The log of each unit's exposure."""
 

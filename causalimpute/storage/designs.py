@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from causalimpute.design import Design, Grouping, Rows, ScaleTerms, Units, Weighting
+from causalimpute.design.censoring import FollowUp
 from causalimpute.design.frames import clean_columns
 from causalimpute.design.names import find_column
 from causalimpute.exceptions import CausalImputeError
@@ -29,6 +30,7 @@ def write(design: Design, keep: Sequence[str], arrays: Arrays) -> Json:
         "treatment": design.treatment,
         "arms": scalars.encode_all(design.arms),
         "outcome_levels": scalars.encode_all(design.outcome_levels),
+        "outcome_scores": list(design.outcome_scores.items()),
         "exposure": design.exposure,
         "weighting": design.weighting.given,
         "propensity": propensities.write(design.propensity, arrays),
@@ -70,6 +72,7 @@ def read(entry: Json, arrays: Arrays) -> Design:
         treatment=entry["treatment"],
         arms=tuple(scalars.decode_all(entry["arms"])),
         outcome_levels=tuple(scalars.decode_all(entry["outcome_levels"])),
+        outcome_scores=dict(entry.get("outcome_scores", ())),
         exposure=entry["exposure"],
         weighting=Weighting(**entry.get("weighting", {})),
         propensity=propensities.read(entry.get("propensity"), arrays),
@@ -125,6 +128,7 @@ def _write_rows(rows: Rows, wanted: Sequence[str], arrays: Arrays) -> Json:
         ],
         "y": arrays.put("y", rows.y),
         "arm": arrays.put("arm", rows.arm),
+        "follow_up": rows.follow_up and _write_follow_up(rows.follow_up, arrays),
         **{n: arrays.put(n, a) for n in _OPTIONAL_ROWS if (a := getattr(rows, n)) is not None},
         "index": labels.write(rows.data.index, "index", arrays),
         "data": [
@@ -132,6 +136,15 @@ def _write_rows(rows: Rows, wanted: Sequence[str], arrays: Arrays) -> Json:
             for i, (_, column) in enumerate(frame.items())
         ],
     }
+
+
+def _write_follow_up(follow_up: FollowUp, arrays: Arrays) -> Json:
+    time, event = arrays.put("time", follow_up.time), arrays.put("event", follow_up.event)
+    return {"time": time, "event": event, "horizon": follow_up.horizon}
+
+
+def _read_follow_up(entry: Json, arrays: Arrays) -> FollowUp | None:
+    return entry and FollowUp(arrays[entry["time"]], arrays[entry["event"]], entry["horizon"])
 
 
 def _columns_to_save(rows: Rows, wanted: Sequence[str]) -> list[str]:
@@ -152,4 +165,12 @@ def _read_rows(entry: Json, arrays: Arrays) -> Rows:
     )
     data = data.set_axis(labels.read(entry["index"], arrays))
     optional = {name: arrays[entry[name]] for name in _OPTIONAL_ROWS if name in entry}
-    return Rows(units, arrays[entry["y"]], arrays[entry["arm"]], data, from_file=True, **optional)
+    return Rows(
+        units,
+        arrays[entry["y"]],
+        arrays[entry["arm"]],
+        data,
+        from_file=True,
+        follow_up=_read_follow_up(entry.get("follow_up"), arrays),
+        **optional,
+    )

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from causalimpute.design import Design
 from causalimpute.exceptions import CausalImputeError
 from causalimpute.families import Family, as_family, is_named
+from causalimpute.families.ranks import Ranks
 from causalimpute.posterior import Posterior, Run, Settings
 from causalimpute.priors import Prior, checked
 from causalimpute.spec import Coefficients, Regression, Scalars, Spec
 from causalimpute.spec.regression import restore_regression
 from causalimpute.storage.container import Arrays, Json
 from causalimpute.storage.scalars import decode, encode
+
+_RANKS = ("values", "edges", "knots")
 
 
 def write(posterior: Posterior, arrays: Arrays) -> Json:
@@ -21,6 +25,7 @@ def write(posterior: Posterior, arrays: Arrays) -> Json:
         "family": spec.family.name,
         "own_family": not is_named(spec.family),
         "family_is_default": spec.family_is_default,
+        "ranks": spec.family.ranks and _write_ranks(spec.family.ranks, arrays),
         "variance": spec.variance,
         "parts": {r.part.prefix: _write_regression(r, arrays) for r in spec.regressions},
         "run": {
@@ -43,6 +48,10 @@ def write(posterior: Posterior, arrays: Arrays) -> Json:
 def read(manifest: Json, design: Design, arrays: Arrays, family: Family | None = None) -> Posterior:
     """A file holds no code, so a `family` of the user's own must be given again."""
     family, run, asked = _read_family(manifest, family), manifest["run"], manifest["settings"]
+    if (entry := manifest.get("ranks")) is not None:
+        values, edges, knots = (arrays[entry[name]] for name in _RANKS)
+        ranks = Ranks(values, edges, knots, design.horizon is not None, entry["unit"])
+        family = replace(family, ranks=ranks)  # type: ignore[type-var]
     regressions = _read_regressions(manifest["parts"], design, family, arrays)
     settings = Settings(
         draws=asked["draws"],
@@ -61,6 +70,11 @@ def read(manifest: Json, design: Design, arrays: Arrays, family: Family | None =
         Spec(design, family, manifest["variance"], regressions, family_is_default),
         Run(values, statistics, run["sampler"], settings, run.get("changed_model", False)),
     )
+
+
+def _write_ranks(ranks: Ranks, arrays: Arrays) -> Json:
+    stored = {name: arrays.put(f"ranks_{name}", getattr(ranks, name)) for name in _RANKS}
+    return stored | {"unit": ranks.unit}
 
 
 def _read_family(manifest: Json, given: Family | None) -> Family:

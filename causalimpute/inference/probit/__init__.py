@@ -1,0 +1,179 @@
+"""The probit sampler: a transformation model's posterior in NumPy, with nothing to compile.
+
+Newton's method finds the mode, and the GLM sampler's Hamiltonian chains start from there. A sample
+of the rows steers their paths, which cannot bias the draws. The test of each path uses every row,
+or on large data a sample whose error is measured and found negligible.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import special
+from scipy.linalg import solve_triangular
+
+from causalimpute.arrays import Array
+from causalimpute.effects.expansion import draws_to_check, negligible_error
+from causalimpute.exceptions import CausalImputeError
+from causalimpute.families.ranks import Ranks
+from causalimpute.inference.glm.hamiltonian import sample_chains
+from causalimpute.inference.probit.density import Density, log_posterior
+from causalimpute.inference.sampler import Declined, Draws, Sampler
+from causalimpute.inference.sites import RIDGE
+from causalimpute.parallel import serial_blas
+from causalimpute.posterior import Settings
+from causalimpute.spec import Regression
+from causalimpute.spec.terms import FixedEffects
+
+_STEERING_ROWS = 24  # of each kind in each arm
+_JUDGING_ROWS = 300
+_BARRIER = 1.0  # the logarithm that the coordinates' Jacobian adds near zero
+
+
+def _obstacle(regression: Regression) -> str | None:
+    if regression.part.likelihood.ranks is None:
+        return "it is for the semiparametric and ordinal families"
+    if not all(isinstance(term, FixedEffects) for term in regression.predictors[0].terms):
+        return "it has multilevel or flexible terms"
+    if regression.coefficients.other_than_normal:
+        return "a coefficient has a prior that is not normal"
+    if any(prior.name != "Exponential" for prior in regression.scalars["steepness"].priors):
+        return "a steepness has a prior that is not exponential"
+    return None
+
+
+def _mode(density: Density, regression: Regression, ranks: Ranks) -> tuple[Array, Array]:
+    """The mode and the covariance there. A faint copy of the default prior keeps them finite."""
+    coefficients, width = regression.coefficients, density.width
+    precision = density.precision.copy()
+    precision[:width, :width] += RIDGE**2 * coefficients.root.T @ coefficients.root
+    density = replace(density, precision=precision, counts=density.counts + _BARRIER)
+    point = np.r_[coefficients.mean, np.full(len(density.counts), ranks.unit)]
+    (height,), (gradient,) = density.evaluate(point[None])
+    for _ in range(100):
+        covariance = _inverse(density.information(point))
+        if (distance := gradient @ (step := covariance @ gradient)) < 1e-4:
+            break
+        share = min(1, 0.9 / max(np.max(-step[width:] / point[width:]), 1e-9))
+        for _ in range(40):
+            (reached,), (slope,) = density.evaluate((point + share * step)[None])
+            if reached >= height + 0.1 * share * distance:
+                break
+            share /= 2
+        else:
+            break
+        point, height, gradient = point + share * step, reached, slope
+    return point, covariance
+
+
+def _inverse(matrix: Array) -> Array:
+    root = solve_triangular(np.linalg.cholesky(matrix), np.eye(len(matrix)), lower=True)
+    return root.T @ root
+
+
+@np.errstate(all="ignore")
+def coefficient_spread(regression: Regression, ranks: Ranks) -> Array:
+    """A root of the coefficients' covariance at the mode, without any group effects."""
+    steepness = regression.scalars["steepness"]
+    plain = replace(
+        regression, scalars={"steepness": replace(steepness, priors=steepness.defaults)}
+    )
+    density = log_posterior(plain, ranks)
+    return np.linalg.cholesky(_mode(density, plain, ranks)[1])[: density.width]
+
+
+@dataclass(frozen=True)
+class _Coordinates:
+    """Unbounded numbers in which the posterior is nearly normal.
+
+    A steepness is nearly a gamma variable, and so the square of a normal one, except near zero.
+    The coefficients are measured from where the steepnesses lead them.
+    """
+
+    scale: Array
+    follow: Array
+
+    def point(self, position: Array) -> tuple[Array, Array, Array]:
+        """With each steepness's slope in its coordinate, and the slope of that one's logarithm."""
+        x = position[:, -len(self.scale) :]
+        root, rate = np.logaddexp(0, x), special.expit(x)
+        steepness = self.scale * root**2
+        beta = position[:, : -len(self.scale)] + steepness @ self.follow
+        return np.hstack([beta, steepness]), 2 * self.scale * root * rate, rate / root + 1 - rate
+
+
+@serial_blas()
+@np.errstate(all="ignore")  # a path that overflows is rejected
+def _draw(
+    regression: Regression, settings: Settings, rng: np.random.Generator, label: str | None
+) -> Draws:
+    ranks, size = regression.part.likelihood.ranks, settings.draws * settings.chains
+    if ranks is None:
+        raise CausalImputeError(
+            "The probit sampler is for the semiparametric and ordinal families."
+        )
+    try:
+        return _sample(regression, ranks, size, rng, label)
+    except np.linalg.LinAlgError:
+        raise Declined("its posterior is too narrow or too wide to be whitened") from None
+
+
+def _sample(
+    regression: Regression, ranks: Ranks, size: int, rng: np.random.Generator, label: str | None
+) -> Draws:
+    exact = log_posterior(regression, ranks)
+    (mode, covariance), width = _mode(exact, regression, ranks), exact.width
+    own, steepness = covariance[width:, width:], mode[width:]
+    # Each root has about one SD to a unit of its coordinate.
+    root = steepness / np.sqrt(np.diag(own))
+    coordinates = _Coordinates(
+        steepness / root**2, np.linalg.solve(own, covariance[width:, :width])
+    )
+    centre = np.r_[mode[:width] - steepness @ coordinates.follow, root + np.log(-np.expm1(-root))]
+    jacobian = np.diag(np.r_[np.ones(width), 1 / coordinates.point(centre[None])[1][0]])
+    jacobian[width:, :width] = -coordinates.follow
+    spread = np.linalg.cholesky(covariance).T @ jacobian
+
+    def target(position: Array, value: bool) -> tuple[Array, Array]:
+        point, slope, bend = coordinates.point(position)
+        height, gradient = steering.evaluate(point)
+        if value:
+            height = judging.evaluate(point, sloped=False)[0] + np.log(slope).sum(axis=1)
+        gradient[:, width:] += gradient[:, :width] @ coordinates.follow.T
+        gradient[:, width:] *= slope
+        gradient[:, width:] += bend
+        return height, gradient
+
+    def is_accurate(position: Array, extremity: Array, checks: int) -> bool:
+        chosen, weights = draws_to_check(extremity, checks)
+        point = coordinates.point(position[chosen])[0]
+        error = judging.evaluate(point, False)[0] - exact.evaluate(point, False)[0]
+        return bool(np.cov(error, aweights=weights, ddof=0) <= negligible_error(size) ** 2)
+
+    most = max((len(rows.weight) for rows in exact.intervals), default=0)
+    steering, rows = exact.sampled(mode, covariance, _STEERING_ROWS, rng), _JUDGING_ROWS
+    while True:
+        whole, rows = most < 1.5 * rows, 3 * rows
+        judging = exact if whole else exact.sampled(mode, covariance, rows // 3, rng)
+        z = rng.standard_normal((200, len(mode)))  # a first test, which can save a wasted run
+        if not whole and not is_accurate(centre + z @ spread, np.sum(z**2, axis=1), 8):
+            continue
+        position, height, acceptance, mixed = sample_chains(
+            target, centre, spread, size, rng, label
+        )
+        if not mixed and steering is not judging:
+            steering = judging
+            position, height, acceptance, mixed = sample_chains(
+                target, centre, spread, size, rng, label
+            )
+        if not mixed:
+            raise Declined("its posterior is too far from normal")
+        if whole or is_accurate(position, -height, 24):
+            break
+    beta, steepness = np.hsplit(coordinates.point(position[:size])[0], [width])
+    statistics = {"diverging": np.zeros(size, bool), "acceptance_rate": acceptance[:size]}
+    return {"beta": beta, "steepness": steepness}, statistics
+
+
+PROBIT = Sampler("probit", _obstacle, _draw)
