@@ -45,9 +45,10 @@ class Model(Reported):
         The label of the control arm, unless it is 0, False or spelled ``control``.
     family
         ``"gaussian"``, ``"student_t"``, ``"lognormal"``, ``"gamma"``, ``"hurdle_lognormal"``,
-        ``"hurdle_gamma"``, ``"bernoulli"``, ``"poisson"`` or ``"negative_binomial"``, or a
-        `Likelihood` of your own. By default Bernoulli for a two-valued outcome and Gaussian for
-        any other.
+        ``"hurdle_gamma"``, ``"bernoulli"``, ``"poisson"`` or ``"negative_binomial"``;
+        ``"semiparametric"`` or ``"ordinal"``, which learn the outcome's shape; or a `Likelihood`
+        of your own. By default Bernoulli for a two-valued outcome, ordinal for an ordered
+        categorical, semiparametric for ``Surv(time, status)``, and Gaussian for any other.
     variance
         ``"separate"`` gives each arm its own scale, and its own SD of groups that were assigned
         whole; ``"pooled"`` shares them.
@@ -61,7 +62,7 @@ class Model(Reported):
         Whether the intercept is the mean under control and the treatment's coefficient the
         average effect. False gives the coefficients as written.
     event
-        Which value of a two-valued outcome is the event, unless it is 1 or True.
+        Which value of a two-valued outcome or status is the event, unless it is 1 or True.
     exposure
         With a log link, the column of each unit's exposure, to which its mean is proportional.
     sigma
@@ -70,6 +71,9 @@ class Model(Reported):
         The column that says how many identical units each row stands for.
     trials
         The column of units among which the outcome counts events, as visitors for conversions.
+    horizon
+        For ``Surv(time, status)``, the time to which every outcome is restricted. By default the
+        end of follow-up in the arm where that is earliest.
     sampling_weights
         The column of survey weights, of any scale. They define the population of the population
         effects, and leave the likelihood alone.
@@ -105,6 +109,7 @@ class Model(Reported):
         weights: str | None = None,
         trials: str | None = None,
         sampling_weights: str | None = None,
+        horizon: float | None = None,
         propensity: bool | str | None = None,
         known_propensity: str | None = None,
     ) -> None:
@@ -123,6 +128,7 @@ class Model(Reported):
             binary,
             capture_context(1),
             sigma=sigma,
+            horizon=horizon,
             weighting=Weighting(weights, trials, sampling_weights),
             propensity=check_propensity(propensity, known_propensity),
             known_propensity=known_propensity,
@@ -168,7 +174,7 @@ class Model(Reported):
             The number of draws in each chain, and of chains.
         sampler
             ``"auto"`` takes the quickest that can fit the model. The others are ``"direct"``,
-            ``"glm"``, ``"nuts"`` and ``"pymc"``, which is NUTS on `pymc_model` itself.
+            ``"glm"``, ``"probit"``, ``"nuts"`` and ``"pymc"``: NUTS on `pymc_model` itself.
         random_seed
             An integer or a NumPy generator. It also fixes later imputations. The same seed gives
             other random numbers for other outcomes.
