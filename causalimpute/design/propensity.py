@@ -14,14 +14,15 @@ import numpy as np
 from causalimpute.arrays import Array, blocks, generator
 from causalimpute.design.encoder import Encoder
 from causalimpute.design.logistic import Logistic, chances, select
-from causalimpute.design.rows import Rows
+from causalimpute.design.rows import Rows, Units
 from causalimpute.exceptions import CausalImputeError
 from causalimpute.parallel import serial_blas
 
 MAX_COEFFICIENTS = 2_000
 _SLOPE_SD = 2.5  # of the log odds, for an SD of a covariate or for a dummy: it stops separation
-_KNOTS = np.arange(1, 6) / 6
+_KNOTS = np.linspace(0.05, 0.95, 7)
 _MOST_CURVES, _MOST_CROSSED = 40, 15  # covariates
+_MOST_SITES = 300
 _FARTHEST = 3.0  # SDs, at which a product's factors stop growing
 _ROWS_TO_SELECT_ON = 10_000  # of each arm
 _ROWS_AT_ONCE = 2**13
@@ -29,32 +30,38 @@ _ROWS_AT_ONCE = 2**13
 
 @dataclass(frozen=True)
 class Features:
-    """The logistic regression's columns: an intercept, covariates, hinges and products."""
+    """The logistic regression's columns: an intercept, covariates, hinges, products and sites."""
 
     columns: Array  # of the basis
     scales: Array  # by which those are divided
     hinges: Array  # for each hinge, its position in `columns`
     knots: Array
     pairs: Array  # (products, 2): positions in `columns`
+    sites: Array  # (dummies, 2): the position of a multilevel term, and the code of a group
 
-    def __call__(self, basis: Array) -> Array:
-        z = basis[:, self.columns] / self.scales
+    def __call__(self, units: Units) -> Array:
+        """Units of no known site are at an average one."""
+        z = units.basis[:, self.columns] / self.scales
         first, second = (np.clip(z[:, j], -_FARTHEST, _FARTHEST) for j in self.pairs.T)
         bends = np.maximum(z[:, self.hinges] - self.knots, 0)
-        return np.hstack([basis[:, :1], z, bends, first * second])
+        dummies = np.zeros((len(z), len(self.sites)))
+        if units.groups:
+            dummies = np.column_stack(units.groups)[:, self.sites[:, 0]] == self.sites[:, 1]
+        return np.hstack([units.basis[:, :1], z, bends, first * second, dummies])
 
     @property
     def groups(self) -> Array:
         """Which features share a prior variance. Group 0's are always in the model."""
         linear = np.zeros(1 + len(self.columns), np.intp)
-        return np.r_[linear, 1 + self.hinges, len(linear) + np.arange(len(self.pairs))]
+        last = np.r_[np.arange(len(self.pairs)), len(self.pairs) + self.sites[:, 0]]
+        return np.r_[linear, 1 + self.hinges, len(linear) + last]
 
     def take(self, kept: Array) -> Features:
-        """With only those hinges and products that are among the features `kept`."""
+        """With only those hinges, products and sites that are among the features `kept`."""
         chosen = np.isin(np.arange(len(self.groups)), kept)[1 + len(self.columns) :]
-        bends, products = np.split(chosen, [len(self.hinges)])
-        hinges, knots = self.hinges[bends], self.knots[bends]
-        return replace(self, hinges=hinges, knots=knots, pairs=self.pairs[products])
+        bends, products, sites = np.split(chosen, np.cumsum([len(self.hinges), len(self.pairs)]))
+        curves = self.hinges[bends], self.knots[bends]
+        return Features(self.columns, self.scales, *curves, self.pairs[products], self.sites[sites])
 
 
 @dataclass(frozen=True)
@@ -72,25 +79,30 @@ class Propensity:
         return {"propensity": self.terms}
 
     def __str__(self) -> str:
-        counts = len(set(self.features.hinges)), len(self.features.pairs)
-        added = [f"{n} {what}{'s' * (n > 1)}" for n, what in zip(counts, ("curve", "product")) if n]
+        own = self.features
+        counts = {"curve": len(set(own.hinges)), "product": len(own.pairs), "site": len(own.sites)}
+        added = [f"{n} {what}{'s' * (n > 1)}" for what, n in counts.items() if n]
         terms = self.terms if isinstance(self.terms, str) else "the formula's covariates"
-        return f"not random; logistic in {terms}" + f", with {' and '.join(added)}" * bool(added)
+        return f"not random; logistic in {terms}" + f", with {', '.join(added)}" * bool(added)
 
     def score(self, basis: Array) -> Array:
         """The log odds of each arm against control: (units, arms - 1)."""
-        pieces = blocks(len(basis), _ROWS_AT_ONCE)
-        return np.concatenate([self.features(basis[rows]) @ self.coefficients for rows in pieces])
+        return self.log_odds(Units(basis))
+
+    def log_odds(self, units: Units) -> Array:
+        """The score, with the effects of the units' sites."""
+        pieces = (units.take(rows) for rows in blocks(len(units), _ROWS_AT_ONCE))
+        return np.concatenate([self.features(own) @ self.coefficients for own in pieces])
 
     def chances(self, rows: Rows) -> Array:
         """(rows, arms)."""
-        return chances(self.score(rows.units.basis))
+        return chances(self.log_odds(rows.units))
 
     @serial_blas()
     def refitted(self, rows: Rows) -> Propensity:
         """With the same features and priors, on these rows."""
-        basis = rows.units.basis
-        regression = Logistic(lambda own: self.features(basis[own]), rows.arm, _weights(rows))
+        units = rows.units
+        regression = Logistic(lambda own: self.features(units.take(own)), rows.arm, _weights(rows))
         coefficients, _ = regression.mode(self.variance, self.coefficients, tolerance=1e-2)
         return replace(self, coefficients=coefficients)
 
@@ -111,7 +123,7 @@ def check_propensity(propensity: Any, known: Any) -> bool | str:
 
 @serial_blas()
 def fit_propensity(encoder: Encoder, rows: Rows, terms: bool | str) -> Propensity:
-    """On the `terms`; or on all the basis, and on what curves and products that needs."""
+    """On the `terms`; or on all the basis, and on what curves, products and sites it needs."""
     names: tuple[tuple[int, str, str], ...] = ()
     columns, others = np.arange(1, rows.units.basis.shape[1]), int(rows.arm.max())
     if (own := encoder.confounder_columns) is not None:
@@ -130,14 +142,15 @@ def fit_propensity(encoder: Encoder, rows: Rows, terms: bool | str) -> Propensit
     # Sampling by arm moves only the intercepts, and keeps all of a small arm.
     sizes = np.bincount(rows.arm)[rows.arm]
     chosen = np.flatnonzero(generator(0).random(len(sizes)) * sizes < _ROWS_TO_SELECT_ON)
-    basis, arm, weight = rows.units.basis[chosen], rows.arm[chosen], _weights(rows)
+    units, arm, weight = rows.units.take(chosen), rows.arm[chosen], _weights(rows)
     features = _linear(rows.units.basis, columns, weight)
     if terms is True:
         balanced = weight[chosen] / np.bincount(arm, weight[chosen])[arm]
-        features = _with_candidates(features, features(basis)[:, 1:], balanced, others)
+        features = _with_candidates(features, features(units)[:, 1:], balanced, others)
+        features = replace(features, sites=_sites(rows, _MOST_SITES // others))
     variance = np.where(features.groups > 0, 0.5, _SLOPE_SD**2)
     variance[0] = 100.0**2
-    kept, variance, start = select(features(basis), arm, weight[chosen], variance, features.groups)
+    kept, variance, start = select(features(units), arm, weight[chosen], variance, features.groups)
     thinning = np.log(np.bincount(rows.arm) / np.bincount(arm))
     start[0] += thinning[1:] - thinning[0]
     return Propensity(terms, names, features.take(kept), variance, start).refitted(rows)
@@ -162,8 +175,17 @@ def _linear(basis: Array, columns: Array, weight: Array) -> Features:
             scales.append(high - low)
         else:
             scales.append(np.sqrt(np.average(column**2, weights=weight)))
-    varies, none = np.flatnonzero(scales), np.zeros(0, np.intp)
-    return Features(columns[varies], np.take(scales, varies), none, 1.0 * none, none.reshape(0, 2))
+    varies, none = np.flatnonzero(scales), np.zeros((0, 2), np.intp)
+    return Features(columns[varies], np.take(scales, varies), none[:, 0], np.zeros(0), none, none)
+
+
+def _sites(rows: Rows, most: int) -> Array:
+    """The groups of each multilevel term that holds several arms, as far as there is room."""
+    found: list[tuple[int, int]] = []
+    for i, codes in enumerate(map(np.asarray, rows.units.groups)):
+        if rows.arm_of_groups(codes) is None and len(found) + codes.max() < most:
+            found += [(i, code) for code in range(codes.max() + 1)]
+    return np.array(found, np.intp).reshape(-1, 2)
 
 
 def _with_candidates(features: Features, z: Array, weight: Array, others: int) -> Features:

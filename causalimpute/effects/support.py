@@ -13,8 +13,8 @@ from causalimpute.effects.design_based.weighting import can_weight, chances, inv
 
 ESTIMANDS = ("ATE", "ATT", "ATC")
 _MOST_INFLATION = 5.0  # of an effect's variance, by the weights
-_MOST_UNMATCHED = 0.05  # of the units averaged over
-_BY_CHANCE = 5.0  # times the share that an arm would miss if it were like the others
+_MOST_UNMATCHED = 0.1  # of the units averaged over
+_BY_CHANCE = 10.0  # times the share that an arm would miss if it were like the others
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from causalimpute.design.known_propensity import KnownPropensity
 from causalimpute.design.propensity import Features, Propensity
 from causalimpute.storage.container import Arrays, Json
 
-_FEATURES = "columns", "scales", "hinges", "knots", "pairs"
+_FEATURES = "columns", "scales", "hinges", "knots", "pairs", "sites"
 _FIT = "variance", "coefficients"
 
 

@@ -98,15 +98,17 @@ def sum_by(code: Array, count: int, values: Array) -> Array:
 def widen(
     design: Design, assignment: Assignment, sample: Sample, predictions: Array | None
 ) -> tuple[Sample, Array, Array]:
-    """Add the strata and the model's predictions to the formula's columns.
+    """Add the strata, the propensity score and the model's predictions to the formula's columns.
 
     Also gives the maps (arms, width, coefficients) of a regression with the formula's own
     interactions, and which columns (arms, width) each arm may have a slope of its own for.
     """
     arms, x, maps = len(design.arms), sample.x, design.maps
     allowed = np.ones((arms, x.shape[1]), bool)
-    dummies = [g.codes[:, None] == np.arange(1, g.count) for g in assignment.strata]
-    for columns in dummies:
+    added = [g.codes[:, None] == np.arange(1, g.count) for g in assignment.strata]
+    if design.propensity is not None:  # balance on it undoes the shrinkage of its curves
+        added.append(design.propensity.score(x))
+    for columns in added:
         common = np.tile(np.eye(columns.shape[1]), (arms, 1, 1))
         x, maps = np.hstack([x, columns]), _block_diagonal(maps, common)
         allowed = np.hstack([allowed, np.ones((arms, columns.shape[1]), bool)])

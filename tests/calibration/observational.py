@@ -1,0 +1,123 @@
+"""Studies in which covariates decide assignment, with the outcome's or assignment's model wrong."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from operator import methodcaller
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+import causalimpute as ci
+from tests.calibration.replication import fit, streams
+
+ESTIMANDS = "ate", "att", "atc"
+
+
+@dataclass(frozen=True)
+class Confounded:
+    """Two covariates, and a wave in the first that either model may or may not have."""
+
+    units: int = 1000
+    outcome_wave: float = 0.0
+    assignment_wave: float = 0.0
+    slope: float = 0.6  # of the log odds in each covariate
+    intercept: float = -0.5
+    binary: bool = False
+    sites: int = 0
+    clustered: bool = False  # whether sites, not units, have the covariates and the arm
+    attrition: bool = False
+
+    def table(self, rng, units):
+        size = units // 10 if self.clustered else units
+        x, z = rng.normal(size=(2, size))
+        wave = np.cos(2 * x)
+        site = np.arange(size) % max(self.sites, 1)
+        level = rng.normal(size=site.max() + 1)[site] * bool(self.sites)
+        log_odds = self.intercept + self.slope * (x + z + level) + self.assignment_wave * wave
+        chance = special.expit(log_odds)
+        t = (rng.random(size) < chance).astype(int)
+        mean0 = x + z / 2 + self.outcome_wave * wave + level
+        columns = {"x": x, "z": z, "t": t, "site": site, "p": np.where(t, chance, 1 - chance)}
+        table = pd.DataFrame(columns | {"mean0": mean0, "mean1": mean0 + 1 + x / 2})
+        if self.clustered:
+            table[["mean0", "mean1"]] += rng.normal(0, 0.5, (size, 1))
+            table = table.assign(site=table.index).loc[table.index.repeat(10)]
+        if self.binary:
+            table[["mean0", "mean1"]] = special.expit(table[["mean0", "mean1"]] - 1)
+        return table.reset_index(drop=True)
+
+    def draw(self, rng):
+        table = self.table(rng, self.units)
+        mean = table.mean1.where(table.t == 1, table.mean0)
+        y = 1.0 * (rng.random(len(mean)) < mean) if self.binary else rng.normal(mean)
+        if self.attrition:
+            y = np.where(rng.random(len(y)) < special.expit(1.5 - table.x * table.t), y, np.nan)
+        return table.drop(columns=["mean0", "mean1"]).assign(y=y)
+
+    @cached_property
+    def truth(self):
+        many = Confounded(**vars(self) | {"sites": self.sites and 10**6, "clustered": False})
+        table = many.table(np.random.default_rng(0), 10**6)
+        effect, chance = table.mean1 - table.mean0, table.p.where(table.t == 1, 1 - table.p)
+        weights = {"ate": None, "att": chance, "atc": 1 - chance}
+        return {name: np.average(effect, weights=w) for name, w in weights.items()}
+
+
+@dataclass(frozen=True)
+class Study:
+    name: str
+    population: Confounded
+    formula: str
+    options: dict
+
+
+LINEAR, WAVY = "y ~ t * (x + z)", "y ~ t * (x + z + np.cos(2 * x))"
+AUTOMATIC = {"propensity": True}
+_WAVES = Confounded(outcome_wave=1.5, assignment_wave=0.8)
+_SITES = Confounded(outcome_wave=1.5, assignment_wave=0.8, sites=40)
+_CLUSTERS = Confounded(2000, outcome_wave=1.5, clustered=True)
+
+STUDIES = [
+    Study("Both models right", Confounded(), LINEAR, {"propensity": "x + z"}),
+    Study("Outcome's model wrong", _WAVES, LINEAR, {"propensity": "x + z + np.cos(2 * x)"}),
+    Study(
+        "Outcome wrong, linear assignment",
+        Confounded(outcome_wave=1.5),
+        LINEAR,
+        {"propensity": "x + z"},
+    ),
+    Study("Assignment's model wrong", _WAVES, WAVY, {"propensity": "x + z"}),
+    Study("Both wrong", _WAVES, LINEAR, {"propensity": "x + z"}),
+    Study("Both wrong, but assignment's curve is learnt", _WAVES, LINEAR, AUTOMATIC),
+    Study("Known chances, no covariates", _WAVES, "y ~ t", {"known_propensity": "p"}),
+    Study("150 units", Confounded(150, outcome_wave=1.5), LINEAR, AUTOMATIC),
+    Study("Poor overlap", Confounded(slope=1.5), LINEAR, AUTOMATIC),
+    Study(
+        "Poor overlap, outcome wrong", Confounded(outcome_wave=1.5, slope=1.5), LINEAR, AUTOMATIC
+    ),
+    Study("One in twenty treated", Confounded(3000, 1.5, intercept=-3.3), LINEAR, AUTOMATIC),
+    Study("Binary outcome", Confounded(outcome_wave=1.5, binary=True), LINEAR, AUTOMATIC),
+    Study(
+        "Attrition with x",
+        Confounded(outcome_wave=1.5, attrition=True),
+        LINEAR,
+        AUTOMATIC | {"missing": "impute"},
+    ),
+    Study("40 sites that confound", _SITES, LINEAR + " + (1 | site)", AUTOMATIC),
+    Study("200 clusters", _CLUSTERS, LINEAR + " + (1 | site)", AUTOMATIC),
+]
+
+
+def simulate_study(study, replications):
+    """For each estimand: its error, whether its interval covers, and whether it has a caveat."""
+    rows = []
+    for rng in streams(study.name, replications):
+        data = study.population.draw(rng)
+        res, _ = fit(ci.Model(study.formula, data, treatment="t", **study.options), rng)
+        for name in ESTIMANDS:
+            estimate, truth = methodcaller(name)(res), study.population.truth[name]
+            lower, upper = estimate.interval()
+            covers, error = lower <= truth <= upper, estimate.mean - truth
+            rows.append((name, error, estimate.sd, covers, bool(estimate.note)))
+    return pd.DataFrame(rows, columns=["estimand", "error", "sd", "covers", "caveat"])
