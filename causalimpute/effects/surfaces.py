@@ -1,0 +1,170 @@
+"""Averages under `s()` and `flex()`: quickly for the model's own, and honestly for the first rung."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from causalimpute.arrays import Array, blocks, generator
+from causalimpute.design import Design, Units
+from causalimpute.design.source import Subgroups
+from causalimpute.design.triangle import members_of
+from causalimpute.effects.design_based import MeanEstimates
+from causalimpute.effects.design_based.estimator import Estimator, Target
+from causalimpute.effects.design_based.sample import sum_by
+from causalimpute.outcome_model import OutcomeModel
+from causalimpute.parallel import map_threads, serial_blas
+from causalimpute.posterior import Posterior
+
+_ROWS = 512
+_EXACT_UNITS = 5_000  # in each set
+_HELD_OUT_VALUES, _FEWEST_DRAWS, _MOST_DRAWS = 4_000_000, 24, 400
+_STEP = 1e-4
+
+
+@serial_blas()
+def surface_means(
+    model: Posterior, units: Units, code: Array, share: Array, sets: int, added: Array
+) -> Array:
+    """Sums of `share` times the units' expected outcomes, by `code`: (draws, sets, arms).
+
+    The part that is linear in the coefficients is summed over all units. What is left, which is
+    nothing for a Gaussian model and small wherever units are many, is taken from a sample.
+    """
+    means = np.zeros((model.size, sets, len(added)))
+    linearised = _Linearised(model, added)
+    for s, members in enumerate(members_of(code, sets)):
+        own, weight = units.take(members), share[members]
+        if not len(members):
+            continue
+        if model.design.groupings or model.design.scale_terms is not None:
+            means[:, s] = _exact(model, own, weight, added)
+        elif model.family.additive:
+            means[:, s] = linearised.sums(own, weight)
+        elif len(members) <= 2 * _EXACT_UNITS:
+            means[:, s] = _exact(model, own, weight, added)
+        else:
+            rows = generator(0).choice(len(members), _EXACT_UNITS, p=weight / weight.sum())
+            sample = own.take(rows), np.full(len(rows), weight.sum() / len(rows))
+            left = _exact(model, *sample, added) - linearised.sums(*sample)
+            means[:, s] = linearised.sums(own, weight) + left
+    return means
+
+
+def _exact(model: Posterior, units: Units, share: Array, added: Array) -> Array:
+    def work(rows: slice) -> Array:
+        own, found = units.take(rows), []
+        for k, shift in enumerate(added):
+            p = model.parameters(own, k)
+            found.append(model.family.mean({**p, "eta": p["eta"] + shift}) @ share[rows])
+        return np.column_stack(found)
+
+    return np.sum(map_threads(work, blocks(len(units), _ROWS // 4), "Averaging"), axis=0)
+
+
+class _Linearised:
+    """Expected outcomes to first order in the linear predictors, about their posterior means."""
+
+    def __init__(self, model: Posterior, added: Array) -> None:
+        self.model, self.average, self.added = model, model.averaged(), added
+        self.moves = []  # the draws of every part's coefficients, less their means
+        for regression in model.spec.regressions:
+            values = model.values_of(regression)
+            for name in (regression.fixed.variable.name, *(t.effect for t in regression.surfaces)):
+                self.moves.append(values[name] - values[name].mean(axis=0))
+
+    def sums(self, units: Units, share: Array) -> Array:
+        found = map_threads(
+            lambda rows: self._reduce(units.take(rows), share[rows]),
+            blocks(len(units), 8 * _ROWS),
+            None,
+        )
+        centre, *slopes = (np.sum(part, axis=0) for part in zip(*found))
+        return centre + sum(moves @ own.T for moves, own in zip(self.moves, slopes))
+
+    def _reduce(self, units: Units, share: Array) -> list[Array]:
+        """Each arm's sum at the posterior mean, and then its gradient in each of `moves`."""
+        family, points = self.model.family, []
+        for k, shift in enumerate(self.added):
+            p = self.average.parameters(units, k)
+            points.append({**p, "eta": p["eta"] + shift})
+        centres = np.vstack([family.mean(p) for p in points])
+        found = [centres @ share]
+        for regression in self.model.spec.regressions:
+            eta, slopes = regression.part.prefix + "eta", np.ones(centres.shape)
+            if not family.additive:
+                moved = np.vstack([family.mean({**p, eta: p[eta] + _STEP}) for p in points])
+                slopes = (moved - centres) / _STEP
+            pieces = [(t.columns(units.basis), t.surface.maps) for t in regression.surfaces]
+            for columns, maps in [(units.basis.T, regression.maps), *pieces]:
+                totals = slopes * share @ columns.T
+                found.append(np.stack([total @ own for total, own in zip(totals, maps)]))
+        return found
+
+
+@serial_blas()
+@np.errstate(over="ignore", invalid="ignore")
+def held_out_predictions(model: OutcomeModel) -> Array | None:
+    """Each unit's expected outcome under each arm, had its own not been seen: (units, arms).
+
+    A surface fits some of its units' noise, so their plain residuals would understate the error.
+    The draws are reweighted to leave each unit out (truncated importance sampling). There are none
+    unless the model has flex().
+    """
+    if not any(surface.flexible for surface in model.design.surfaces):
+        return None
+    rows, arms = model.design.rows, range(len(model.design.arms))
+    count = np.clip(_HELD_OUT_VALUES // len(rows.y), _FEWEST_DRAWS, _MOST_DRAWS)
+    draws = np.unique(np.linspace(0, model.size - 1, count).astype(int))
+    low, high = np.nanmin(rows.y), np.nanmax(rows.y)
+    margin = (high - low) * model.family.additive  # a log link can extrapolate without bound
+
+    def work(block: slice) -> Array:
+        units, y, arm = rows.units.take(block), rows.y[block], rows.arm[block]
+        by_arm, surprise = [], np.zeros((len(draws), len(y)))
+        for k in arms:
+            p = model.parameters(units, k, draws)
+            by_arm.append(np.clip(model.family.mean(p), low - margin, high + margin))
+            density = model.family.log_density(np.where(np.isnan(y), high, y), p)
+            surprise -= np.where((arm == k) & ~np.isnan(y), density, 0)
+        weight = np.exp(np.nan_to_num(surprise - surprise.max(axis=0)))
+        weight = np.minimum(weight, weight.mean(axis=0) * np.sqrt(len(draws)))
+        return np.column_stack([np.average(own, 0, weight) for own in by_arm])
+
+    return np.concatenate(map_threads(work, blocks(len(rows.y), 4 * _ROWS), None))
+
+
+def augmented_estimates(
+    design: Design,
+    subgroups: Subgroups | None,
+    targets: Sequence[Target],
+    predictions: Array,
+) -> list[MeanEstimates]:
+    """The mean of the predictions, plus the design-based mean of what they miss.
+
+    Their slope is held at 1. A regression on predictions that left each unit out would learn
+    that unit's outcome from the gap.
+    """
+    rows, arms = design.rows, len(design.arms)
+    residual = rows.y - predictions[np.arange(len(rows.y)), rows.arm]
+    code = np.zeros(len(rows.y), np.intp) if subgroups is None else subgroups.codes
+    count = 1 if subgroups is None else len(subgroups.labels)
+    survey = np.ones(len(code)) if rows.sampling_weight is None else rows.sampling_weight
+    events = [
+        np.bincount(code * arms + rows.arm, rows.sizes * (np.abs(rows.y - value) > 0), count * arms)
+        for value in (0, 1)
+    ]
+    found = []
+    for target in targets:
+        missed = Estimator(design, subgroups, target).of(residual)
+        mass = rows.sizes * survey * (True if target is None else rows.arm == target)
+        share = mass / np.maximum(np.bincount(code, mass, count), 1e-300)[code]
+        mean = sum_by(code, count, predictions * share[:, None])
+        influence = (predictions - mean[code]) * (share / np.sqrt(rows.sizes))[:, None]
+        spread = np.stack([sum_by(code, count, influence * own[:, None]) for own in influence.T], 1)
+        information = np.minimum(missed.information, 2 * np.minimum(*events).reshape(count, arms))
+        changes = {"mean": missed.mean + mean, "shared": missed.shared + spread}
+        found.append(replace(missed, **changes, information=information))
+    return found

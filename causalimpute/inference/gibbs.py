@@ -1,0 +1,152 @@
+"""The Gibbs sampler, for regressions with `s()` or `flex()`. It draws from sums over the rows."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from causalimpute import priors
+from causalimpute.arrays import Array
+from causalimpute.exceptions import CausalImputeError
+from causalimpute.inference.convergence import diagnose
+from causalimpute.inference.sampler import Draws, Sampler
+from causalimpute.parallel import map_threads, serial_blas
+from causalimpute.posterior import Settings
+from causalimpute.spec import Regression
+from causalimpute.spec.surfaces import Linear, has_quadratic, log_priors
+from causalimpute.spec.terms import Constant
+from causalimpute.surfaces.chain import Chain, Problem
+from causalimpute.surfaces.likelihood import Columns, Observations
+
+_SCANS, _DRAWS_PER_SCAN = 6, 4  # between updates of the scales, if there are features to select
+_WARM_UP = 8
+_PILOTS, _PILOT_ROWS = 8, 20_000
+_AGREED, _MOST_DOUBLINGS = 1.005, 3
+
+
+def _obstacle(regression: Regression) -> str | None:
+    likelihood = regression.part.likelihood
+    if not regression.surfaces:
+        return "it has no s() or flex() term"
+    others = (term for predictor in regression.predictors[1:] for term in predictor.terms)
+    if regression.groupings or not all(isinstance(term, Constant) for term in others):
+        return "it has multilevel terms, or sigma="
+    if regression.coefficients.other_than_normal:
+        return "a coefficient's prior is neither normal nor flat"
+    if not (likelihood.conjugate or (regression.is_flexible and has_quadratic(likelihood))):
+        return "its likelihood is not Gaussian"
+    return None
+
+
+def refuse_other_samplers(regression: Regression, settings: Settings) -> None:
+    """NUTS cannot switch features on and off."""
+    if regression.is_flexible and settings.sampler not in ("auto", "gibbs"):
+        raise CausalImputeError('Only the Gibbs sampler fits flex(). Use sampler="auto".')
+    if regression.is_flexible and (reason := _obstacle(regression)):
+        raise CausalImputeError(
+            f'flex() cannot be fitted, since {reason}. Use ci.Prior("Normal", ...), or write '
+            "smooths in place of flex(), as treat * (s(age) + s(income))."
+        )
+
+
+class _Setup:
+    """The regression's coefficients in the order that a chain takes: fixed, dense and sparse."""
+
+    def __init__(self, regression: Regression) -> None:
+        self.regression, basis = regression, regression.cells.units.basis
+        parts = regression.part.likelihood, regression.cells, regression.maps
+        self.linear = Linear(*parts, regression.coefficients)
+        self.terms = sorted(regression.surfaces, key=lambda term: len(term.surface.log_odds))
+        self.columns: Columns = self.linear.columns
+        self.scalars = [regression.scalars[term.sd.name] for term in self.terms]
+        self.first_blocks = np.cumsum([0, *(len(own.priors) for own in self.scalars)])
+        for term in self.terms:
+            self.columns = self.columns.beside(
+                lambda rows, term=term: term.columns(basis[rows]),  # type: ignore[misc]
+                term.surface.maps,
+            )
+        self.sigma = regression.scalars.get("sigma")
+        self.noise_priors = log_priors(self.sigma)
+        self.scale_priors = [prior for own in self.scalars for prior in log_priors(own)]
+
+    def problem(self, data: Observations) -> Problem:
+        block = [term.surface.block + first for term, first in zip(self.terms, self.first_blocks)]
+        return Problem(
+            *data.sums(self.columns, pooled=len(self.noise_priors) < 2),
+            self.noise_priors,
+            self.linear.known,
+            np.concatenate(block),
+            self.terms[-1].surface.log_odds,
+            self.scale_priors,
+        )
+
+    def start(self, problem: Problem, rng: np.random.Generator) -> Chain:
+        """Scales scattered about their priors' medians, and noise too small to hide any feature."""
+        scales = np.array([priors.median(p) for own in self.scalars for p in own.priors])
+        scales = np.abs(scales) * np.exp(rng.uniform(-2, 0, len(scales)))
+        noise = np.ones(1)
+        if self.sigma is not None:
+            noise = np.sqrt(problem.sums[:, -1, -1] / problem.counts)
+        chain = Chain(problem, noise, scales, self.terms[-1].surface.start, rng)
+        for _ in range(3):
+            chain.advance(0, 1)
+        return chain
+
+    def named(self, coefficients: Array, noise: Array, scales: Array) -> dict[str, Array]:
+        regression = self.regression
+        sizes = [regression.maps.shape[2], *(len(term.surface.source) for term in self.terms)]
+        beta, *effects = np.hsplit(coefficients, np.cumsum(sizes)[:-1])
+        values = {"beta": beta + regression.coefficients.mean}
+        for term, own, sd in zip(self.terms, effects, np.hsplit(scales, self.first_blocks[1:-1])):
+            values |= {term.effect: own, term.sd.name: sd}
+        return values if self.sigma is None else values | {"sigma": noise}
+
+
+def _quadratic(setup: _Setup, rng: np.random.Generator) -> Problem:
+    """The likelihood itself if it is normal. Otherwise pilot runs find where to expand it."""
+    data = setup.linear.observations
+    if data.likelihood.conjugate:
+        return setup.problem(data)
+    sample = data.take(np.sort(rng.permutation(len(data.y))[:_PILOT_ROWS]))
+    chain = None
+    for pilot in range(_PILOTS + (len(data.y) > _PILOT_ROWS)):
+        problem = setup.problem(sample)
+        chain = chain or setup.start(problem, rng)
+        chain.problem = problem
+        runs = [chain.advance(_SCANS, _DRAWS_PER_SCAN)[0] for _ in range(max(2 * pilot - 8, 2))]
+        sample = sample.recentred(setup.columns, draws := np.vstack(runs))
+        if pilot == _PILOTS - 1 and len(data.y) > _PILOT_ROWS:
+            sample = data.predicted(setup.columns, draws)
+    return setup.problem(sample)
+
+
+@serial_blas()
+def _draw(
+    regression: Regression, settings: Settings, rng: np.random.Generator, label: str | None
+) -> Draws:
+    setup = _Setup(regression)
+    problem = _quadratic(setup, rng)
+    scans, draws = (_SCANS, _DRAWS_PER_SCAN) if len(problem.log_odds) else (1, 1)
+    chains = [setup.start(problem, own) for own in rng.spawn(settings.chains)]
+
+    def run(chain: Chain, size: int) -> list[Array]:
+        steps = [chain.advance(scans, draws) for _ in range(-(-size // (scans * draws)))]
+        return [np.vstack(part)[:size] for part in zip(*steps)]
+
+    warm_up = (settings.tune or _WARM_UP * (1 if regression.is_flexible else 5)) * scans * draws
+    found = map_threads(lambda chain: run(chain, warm_up) and run(chain, settings.draws), chains, label)
+    # Until the chains agree on the fixed coefficients, go on as long again and keep every other.
+    for doubling in range(_MOST_DOUBLINGS if settings.draws >= 500 else 0):
+        fixed = np.vstack([own[0][:, : problem.fixed] for own in found])
+        if not diagnose(fixed, settings.chains)["r_hat"].max() > _AGREED:
+            break
+        more = map_threads(lambda chain: run(chain, settings.draws << doubling), chains, label)  # noqa: B023
+        found = [
+            [np.vstack([old, new[:: 1 << doubling]])[::2] for old, new in zip(*both)]
+            for both in zip(found, more)
+        ]
+    values = setup.named(*(np.vstack(part) for part in zip(*found)))
+    size = settings.draws * settings.chains
+    return values, {"diverging": np.zeros(size, bool), "acceptance_rate": np.ones(size)}
+
+
+GIBBS = Sampler("gibbs", _obstacle, _draw)
