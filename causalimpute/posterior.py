@@ -76,7 +76,7 @@ class Posterior(OutcomeModel):
 
     @cached_property
     def linear(self) -> LinearMean | None:
-        if not self.family.additive:
+        if not self.family.additive or self.design.surfaces:
             return None
         (regression,), design = self.spec.regressions, self.design
         values, arms = self.values_of(regression), len(design.arms)
@@ -114,6 +114,7 @@ class Posterior(OutcomeModel):
     def values_of(self, regression: Regression) -> dict[str, Array]:
         """One part's draws, by their names without its prefix."""
         names = (*regression.variables, *(term.effect for term in regression.group_terms))
+        names += tuple(term.effect for term in regression.surfaces)
         return {name: self.run.values[regression.part.prefix + name] for name in names}
 
     def group_effects(self, name: str) -> tuple[Array, pd.Index, pd.Index]:
@@ -147,7 +148,11 @@ class Posterior(OutcomeModel):
             values = self.values_of(regression)
             for term in regression.group_terms:
                 values[term.covariance.vine] = term.correlations(values)
+            # The scales of flex() mean little one by one, and `importance()` says what it found.
+            hidden = [term.sd.name for term in regression.surfaces if term.design_inputs.flexible]
             for name, scalars in regression.scalars.items():
+                if name in hidden:
+                    continue
                 labels = self.spec.labelled(regression, scalars.labels)
                 pieces.append(pd.DataFrame(values[name], columns=labels))
         return pd.concat(pieces, axis=1)

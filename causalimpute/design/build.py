@@ -33,6 +33,7 @@ from causalimpute.design.propensity import fit_propensity
 from causalimpute.design.received import read_received
 from causalimpute.design.rows import Rows, Units
 from causalimpute.design.screening import Screened, refuse_gaps, screen
+from causalimpute.design.surfaces import find_inputs
 from causalimpute.design.survival import followed_up, is_survival, restricted_name
 from causalimpute.design.table import Table, as_column, with_columns
 from causalimpute.design.transforms import State
@@ -325,6 +326,7 @@ def assemble(
         dropped=screened.dropped,
         in_memory=rows,
         encoder=encoder,
+        surfaces=find_inputs(encoder, rows),
         scale_terms=_scale_terms(encoder, factors, origin, tolerance),
     )
 

@@ -16,6 +16,7 @@ from causalimpute.design.known_propensity import KnownPropensity
 from causalimpute.design.propensity import Propensity
 from causalimpute.design.rows import Rows
 from causalimpute.design.source import InMemory, Source
+from causalimpute.design.surfaces import SurfaceInputs
 from causalimpute.design.triangle import merge
 from causalimpute.design.weights import UNWEIGHTED, Weighting
 from causalimpute.exceptions import CausalImputeError, unknown
@@ -75,6 +76,7 @@ class Design:
     sources: tuple[tuple[str, ...], ...] = ()  # the covariates behind each column of the basis
     received: str | None = None  # the column of what units took, which `Units.received` codes
     outcome_scores: dict[Any, float] = field(default_factory=dict)  # of an ordered categorical
+    surfaces: tuple[SurfaceInputs, ...] = ()  # with any, the predictor is not linear in the basis
     # Results that follow from the design alone. Refits share them, as `replace` keeps the dict.
     cache: dict[Any, Any] = field(default_factory=dict, repr=False, compare=False)
 

@@ -73,6 +73,7 @@ class Encoder:
     columns: Columns = field(init=False)
     scale_columns: Columns | None = None
     confounder_columns: Columns | None = None
+    surface_columns: list[Columns] = field(default_factory=list)
     group_columns: list[tuple[str, Columns]] = field(default_factory=list)  # with the grouping
     group_levels: dict[str, pd.Index] = field(default_factory=dict)
 
@@ -99,6 +100,8 @@ class Encoder:
                 check_labels(
                     name, pd.Index(frame[name].unique().tolist()), not is_text(frame[name])
                 )
+        for surface in self.formula.surfaces:
+            self.surface_columns.append(self._lay_out(surface.terms(self.arms.treatment), row))
         if self.formula.scale:
             self.scale_columns = self._lay_out(self.formula.scale, row)
         if self.formula.confounders:

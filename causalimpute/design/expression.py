@@ -37,6 +37,9 @@ _FROM_R = {
     "ifelse": "write np.where(...)",
     "cut": "write pd.cut(...)",
     "ns": "write cr(...)",
+    "te": "write flex(...)",
+    "s": "write the covariate alone: s(...) can only be a term of the main formula",
+    "flex": "write the covariates alone: flex(...) can only be a term of the main formula",
 }
 
 

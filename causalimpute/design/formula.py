@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import formulaic
@@ -17,6 +18,7 @@ from formulaic.parser.types import ASTNode, Token
 from causalimpute.design.expression import Expression, Scope
 from causalimpute.design.names import quoted
 from causalimpute.design.received import refuse_received_in_formula
+from causalimpute.design.surfaces import SurfaceTerm, read_terms, stand_in
 from causalimpute.design.term_count import multiplied, refuse_many_terms, syntax_nodes
 from causalimpute.design.weights import COUNTS_SPELLING, UNWEIGHTED, Weighting
 from causalimpute.exceptions import CausalImputeError
@@ -54,11 +56,13 @@ class Formula:
     received: str | None = None
     confounders: tuple[Term, ...] = ()  # the terms of `propensity=`, after an intercept
     known_propensity: str | None = None
+    surfaces: tuple[SurfaceTerm, ...] = ()
 
     @property
     def factors(self) -> list[Expression]:
         """Every distinct factor after the `~`, with those of multilevel terms and arguments."""
         terms = [*self.terms, *(term for group in self.groups for term in group.terms), *self.scale]
+        terms += [surface.factors for surface in self.surfaces]
         return list(dict.fromkeys(f for term in (*terms, *self.confounders) for f in term))
 
     @property
@@ -189,16 +193,23 @@ class _Parser:
         received = None if received is None else Expression.bare(received, self.scope).columns[0]
         known = None if known is None else Expression.bare(known, self.scope).columns[0]
         taken |= {*named.values(), received, known}
-        terms = self._terms(right, [name for name in self.scope.columns if name not in taken])
+        available = [name for name in self.scope.columns if name not in taken]
+        parse = partial(self._terms, available=available)
+        terms, surfaces = read_terms(right, self.scope, parse, self._restore)
+        inside = (name for surface in surfaces for f in surface.factors for name in f.columns)
         variables = dict.fromkeys(name for term in terms for f in term for name in f.columns)
-        if set(outcome[0][0].columns) <= set(variables):
+        if set(outcome[0][0].columns) <= {*variables, *inside}:
             raise CausalImputeError(
                 f"The outcome {outcome[0][0].text} also appears after the ~. Remove it there."
             )
         ordered = tuple(sorted(terms, key=len))
         parts = self.text, outcome[0][0], ordered, groups, tuple(variables), exposure
         return Formula(
-            *parts, weighting=Weighting(**named), known_propensity=known, received=received
+            *parts,
+            surfaces=surfaces,
+            weighting=Weighting(**named),
+            known_propensity=known,
+            received=received,
         )
 
     def argument(self, name: str, formula: Formula) -> tuple[Term, ...]:
@@ -299,7 +310,7 @@ class _Parser:
 
     def _factor(self, factor: Any) -> Expression:
         if factor.eval_method.value == "lookup":
-            return Expression.bare(factor.expr, self.scope)
+            return stand_in(factor.expr) or Expression.bare(factor.expr, self.scope)
         return Expression.python(self._restore(factor.expr), factor.expr, self.scope)
 
     def _restore(self, code: str) -> str:

@@ -101,7 +101,9 @@ def read_terms(
             term = tuple(surface.factors[0] if f.text in found else f for f in term)
         terms.append(term)
     if sum(surface.flexible for surface in used.values()) > 1:
-        raise CausalImputeError("A formula takes one flex(...). Put all the covariates in that one.")
+        raise CausalImputeError(
+            "A formula takes one flex(...). Put all the covariates in that one."
+        )
     return list({frozenset(term): term for term in terms}.values()), tuple(used.values())
 
 
@@ -109,7 +111,9 @@ def _read_call(
     name: str, flexible: bool, arguments: str, parse: Callable[[str], list[Term]]
 ) -> SurfaceTerm:
     # Commas within a call are within its token, so those that are left part the covariates.
-    tokens = [token.token if token.kind.value != "python" else None for token in tokenize(arguments)]
+    tokens = [
+        token.token if token.kind.value != "python" else None for token in tokenize(arguments)
+    ]
     if any(token and "=" in token for token in tokens):
         raise CausalImputeError(f"{name} takes covariates and no options: its shape is inferred.")
     depth, joined = 0, ""

@@ -14,11 +14,14 @@ from causalimpute.design.triangle import members_of, sums, triangle
 from causalimpute.effects.expansion import expanded_means
 from causalimpute.effects.links import Link
 from causalimpute.effects.sets import Sets
+from causalimpute.effects.surfaces import surface_means
 from causalimpute.outcome_model import LinearMean, OutcomeModel
 from causalimpute.parallel import serial_blas
+from causalimpute.posterior import Posterior
 
 _PREDICTED_VALUES, _MOST_DRAWS = 400_000, 40  # for the posterior mean of each unit's prediction
 _UNITS_PER_COLUMN = 5
+_UNITS_FOR_ERROR = 300  # in each set
 
 
 @serial_blas()
@@ -43,6 +46,12 @@ def expected_means(
     surveyed = sets.design is not sets.design.unsurveyed
     if model.linear is not None and not (population and any(own)) and not surveyed:
         return _linear(model.linear, sets, own, rng) + added
+    if population and model.design.surfaces and not own:
+        # The centre is quick over all units, so a sample need only show the bootstrap's error.
+        drawn, plain = (_general(model, sets, own, r, added, _UNITS_FOR_ERROR) for r in (rng, None))
+        return Link.of(model.family).add(
+            _general(model, sets, own, None, added, None), drawn - plain
+        )
     return _general(model, sets, own, rng, added, most)
 
 
@@ -127,6 +136,8 @@ def _general(
         (shares, (code[first], np.arange(len(first)))), (len(size), len(first))
     )
     if rng is None:
+        if isinstance(model, Posterior) and model.design.surfaces:
+            return surface_means(model, cells, code[first], shares, len(size), added)
         if (
             quick := expanded_means(model, cells, code[first], shares, len(size), added)
         ) is not None:

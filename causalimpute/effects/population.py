@@ -22,6 +22,7 @@ from causalimpute.effects.expected import expected_means, predictions, share_exp
 from causalimpute.effects.links import Link
 from causalimpute.effects.quantiles import Quantiles
 from causalimpute.effects.sets import Sets
+from causalimpute.effects.surfaces import augmented_estimates, held_out_predictions
 from causalimpute.exceptions import require_finite
 from causalimpute.outcome_model import OutcomeModel
 from causalimpute.parallel import serial_blas
@@ -73,6 +74,10 @@ class Population:
     @cached_property
     def _predictions(self) -> Array | None:
         return predictions(self.evidence.reference)
+
+    @cached_property
+    def _held_out(self) -> Array | None:
+        return held_out_predictions(self.evidence.reference)
 
     def quantiles(self, sets: Sets) -> Quantiles:
         return self._overall_quantiles if sets.subgroups is None else self._quantiles(sets)
@@ -154,6 +159,8 @@ class Population:
 
     def _estimate(self, sets: Sets) -> tuple[list[MeanEstimates], Array | None]:
         """The estimates, and the model's predictions if they proved of use as a covariate."""
+        if (held_out := self._held_out) is not None:
+            return augmented_estimates(self.design, sets.subgroups, sets.targets, held_out), None
         if sets.subgroups is None:
             plain = overall_estimates(self.design, sets.by_arm)
         else:

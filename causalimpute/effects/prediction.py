@@ -82,7 +82,10 @@ def effect_curve(contrasts: Contrasts, covariate: str, at: Any, versus: Any) -> 
 
     # A linear predictor needs only the mean row, so all units count; otherwise a sample stands in.
     # A copy is consolidated, so that pandas has no cause to warn of fragments.
-    data, additive = rows.data[list(design.columns)].copy(), posterior.family.additive
+    data, additive = (
+        rows.data[list(design.columns)].copy(),
+        posterior.family.additive and not design.surfaces,
+    )
     most = 200 * _CURVE_UNITS if additive else _CURVE_UNITS
     count = rows.sizes
     if len(data) > most:

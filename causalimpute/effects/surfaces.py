@@ -1,4 +1,4 @@
-"""Averages under `s()` and `flex()`: quickly for the model's own, and honestly for the first rung."""
+"""Averages under `s()` and `flex()`: the model's own, and those of the first rung."""
 
 from __future__ import annotations
 

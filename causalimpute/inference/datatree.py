@@ -31,6 +31,10 @@ def _variables(posterior: Posterior) -> dict[str, tuple[Array, Coords]]:
             coords = readable(term.coords)
             found[prefix + term.effect] = values[term.effect], coords
             found[prefix + term.standardised] = term.standardise(values), coords
+        for surface in regression.surfaces:
+            found[prefix + surface.effect] = values[surface.effect], surface.coords
+            if not surface.design_inputs.flexible:
+                found[f"{prefix}{surface.name}_z"] = surface.standardise(values), surface.coords
     return found
 
 

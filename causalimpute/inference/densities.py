@@ -93,6 +93,11 @@ def total_log_prior(posterior: Posterior) -> Array:
 
 def log_prior_group(posterior: Posterior) -> xr.Dataset:
     """ArviZ's group, with a variable for each free one of the PyMC model."""
+    if posterior.spec.regressions[0].is_flexible:
+        raise CausalImputeError(
+            "The sampler of flex() integrates out the coefficients of unused features, so their "
+            "log prior has no draws. Use power_sensitivity() or prior_sensitivity()."
+        )
     import pymc as pm
 
     with pytensor_lock:

@@ -25,7 +25,7 @@ def sample_pymc_model(
 
     with compiling():
         compiled = nutpie.compile_pymc_model(build_pymc_model(spec), initial_points=_starts(spec))
-    first_target = 0.9 if spec.design.groupings else 0.8
+    first_target = 0.9 if spec.design.groupings or spec.design.surfaces else 0.8
     draws, statistics = run_nuts(compiled, settings, rng, label, 500, first_target, thread_count())
     return values_from(spec, draws), statistics
 

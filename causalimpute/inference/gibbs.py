@@ -133,7 +133,9 @@ def _draw(
         return [np.vstack(part)[:size] for part in zip(*steps)]
 
     warm_up = (settings.tune or _WARM_UP * (1 if regression.is_flexible else 5)) * scans * draws
-    found = map_threads(lambda chain: run(chain, warm_up) and run(chain, settings.draws), chains, label)
+    found = map_threads(
+        lambda chain: run(chain, warm_up) and run(chain, settings.draws), chains, label
+    )
     # Until the chains agree on the fixed coefficients, go on as long again and keep every other.
     for doubling in range(_MOST_DOUBLINGS if settings.draws >= 500 else 0):
         fixed = np.vstack([own[0][:, : problem.fixed] for own in found])

@@ -73,4 +73,7 @@ def _add_priors(regression: Regression) -> dict[str, Any]:
     for term in regression.group_terms:
         add_coords(readable(term.coords))
         values[term.standardised] = term.add_effects(values, regression.part.prefix)
+    for surface in regression.surfaces:
+        add_coords(surface.coords)
+        values[surface.effect] = surface.add_effects(values, regression.part.prefix)
     return values

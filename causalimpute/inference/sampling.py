@@ -10,6 +10,7 @@ from causalimpute.arrays import Array, Stream, generator
 from causalimpute.exceptions import CausalImputeError, check_choice, check_count, check_probability
 from causalimpute.inference.direct import DIRECT
 from causalimpute.inference.general import sample_pymc_model
+from causalimpute.inference.gibbs import GIBBS, refuse_other_samplers
 from causalimpute.inference.glm import GLM
 from causalimpute.inference.nuts import NUTS
 from causalimpute.inference.probit import PROBIT
@@ -18,7 +19,7 @@ from causalimpute.posterior import Run, Settings
 from causalimpute.spec import Regression, Spec
 
 MAX_DRAWN_VALUES = 500_000_000
-SAMPLERS = (DIRECT, GLM, PROBIT, NUTS)  # as "auto" tries them, before the PyMC model itself
+SAMPLERS = (DIRECT, GLM, PROBIT, GIBBS, NUTS)  # as "auto" tries them, before the PyMC model itself
 
 
 def check_settings(settings: Settings) -> Settings:
@@ -36,6 +37,7 @@ def sample(spec: Spec, settings: Settings, progressbar: bool) -> Run:
     """Draw each part alone, since they share no parameter, or else sample the PyMC model whole."""
     for regression in spec.regressions:
         check_size(regression, settings)
+        refuse_other_samplers(regression, settings)
     label = "Sampling" if progressbar else None
     values: dict[str, Array] = {}
     statistics: dict[str, Array] = {}

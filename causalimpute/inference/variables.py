@@ -75,6 +75,7 @@ def kept_variables(spec: Spec) -> dict[str, Coords]:
         found |= {vector.name: vector.coords for vector in vectors(regression).values()}
         for term in regression.group_terms:
             found[regression.part.prefix + term.effect] = readable(term.coords)
+        found |= {regression.part.prefix + t.effect: t.coords for t in regression.surfaces}
     return found
 
 

@@ -21,6 +21,7 @@ from causalimpute.spec.defaults import (
 )
 from causalimpute.spec.resolution import Coefficients, Scalars
 from causalimpute.spec.scales import check_scales, groups_leave_residuals
+from causalimpute.spec.surfaces import Linear, SurfaceEffects, default_scales, surface_terms
 from causalimpute.spec.terms import (
     Constant,
     FixedEffects,
@@ -32,6 +33,7 @@ from causalimpute.spec.terms import (
     Variable,
     vector,
 )
+from causalimpute.surfaces.surface import Surface
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,11 @@ class Regression:
     cells: Cells
     coefficients: Coefficients  # the priors of `fixed`
     scalars: dict[str, Scalars]  # those of every other variable, the family's parameters first
+    surfaces: tuple[SurfaceEffects, ...] = ()
+
+    @property
+    def is_flexible(self) -> bool:
+        return any(term.design_inputs.flexible for term in self.surfaces)
 
     @property
     def maps(self) -> Array:
@@ -78,6 +85,7 @@ class Regression:
     def size(self) -> int:
         """The number of parameters."""
         effects = sum(len(g.levels) * len(g.terms) for g in self.groupings)
+        effects += sum(len(term.surface.source) for term in self.surfaces)
         return self.maps.shape[2] + effects + sum(len(s.priors) for s in self.scalars.values())
 
     def matrix(self, grouping: Grouping | None = None) -> Array:
@@ -125,6 +133,7 @@ def build_regression(design: Design, family: Family, part: Part, pooled: bool) -
             scalars[slopes.variable.name] = default_scale_slopes(design, slopes)
     for term in _group_terms(design, by_arm=not pooled):
         scalars |= default_covariance(design, term, unit)
+    scalars |= default_scales(design, unit)
     coefficients = default_coefficients(design, part, factors, centre, unit)
     return _assemble(design, part, factors, counts, cells, coefficients, scalars)
 
@@ -136,10 +145,14 @@ def restore_regression(
     factors: Array,
     coefficients: Coefficients,
     scalars: dict[str, Scalars],
+    surfaces: tuple[Surface, ...] | None = None,
 ) -> Regression:
-    """A saved part. No check or default is applied again, since either may have changed."""
+    """A saved part. No check or default is applied again, since either may have changed.
+
+    Without its `surfaces`, they are found anew from the design's outcomes.
+    """
     counts, cells = _counts(design, family, part), _cells(design, family, part, factors)
-    return _assemble(design, part, factors, counts, cells, coefficients, scalars)
+    return _assemble(design, part, factors, counts, cells, coefficients, scalars, surfaces)
 
 
 def _assemble(
@@ -150,6 +163,7 @@ def _assemble(
     cells: Cells,
     coefficients: Coefficients,
     scalars: dict[str, Scalars],
+    surfaces: tuple[Surface, ...] | None = None,
 ) -> Regression:
     """The terms follow from the design, and from which of `scalars` go by arm."""
     beta = Variable("beta", {"coef": pd.Index(design.coefs)}, design.coefs)
@@ -159,7 +173,9 @@ def _assemble(
         for term, by_arm in zip(_group_terms(design, False), _group_terms(design, True))
     )
     offset: tuple[Term, ...] = () if design.exposure is None else (Offset(),)
-    predictors = [Predictor("eta", (fixed, *offset, *group_terms))]
+    linear = Linear(part.likelihood, cells, design.maps, coefficients)
+    curved = surface_terms(design, linear, scalars, surfaces)
+    predictors = [Predictor("eta", (fixed, *offset, *group_terms, *curved))]
     for parameter in part.likelihood.parameters(1.0):
         name = parameter.name
         own = _own_variable(parameter, _arms_of(design, scalars[name], parameter.pieces))
@@ -170,7 +186,16 @@ def _assemble(
         else:
             predictors.append(Predictor(name, (Constant(own),)))
     return Regression(
-        part, fixed, group_terms, tuple(predictors), factors, counts, cells, coefficients, scalars
+        part,
+        fixed,
+        group_terms,
+        tuple(predictors),
+        factors,
+        counts,
+        cells,
+        coefficients,
+        scalars,
+        curved,
     )
 
 
@@ -225,7 +250,7 @@ def _counts(design: Design, family: Family, part: Part) -> Array:
 
 
 def _cells(design: Design, family: Family, part: Part, factors: Array) -> Cells:
-    conjugate = part.likelihood.conjugate and design.scale_terms is None
+    conjugate = part.likelihood.conjugate and design.scale_terms is None and not design.surfaces
     if conjugate and not design.groupings:
         rows = factors.reshape(-1, factors.shape[2])
         arm = np.repeat(np.arange(len(factors)), factors.shape[1])

@@ -19,7 +19,7 @@ from causalimpute.priors import Prior
 from causalimpute.spec.terms import Variable
 
 DEFAULT = Prior("Default")
-_BLANKET = ("slopes", "group_sd", "sigma_slopes")
+_BLANKET = ("slopes", "group_sd", "sigma_slopes", "baseline_sd", "effect_sd")
 
 
 @dataclass(frozen=True)

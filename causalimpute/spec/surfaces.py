@@ -77,7 +77,9 @@ class SurfaceEffects(Term):
         def evaluate(units: Units, arm: int, draws: slice | Array) -> Contribution:
             own = on_columns[arm, draws]
             if len(units) > 4 * _ROWS:
-                pieces = (own @ self.columns(units.basis[rows]) for rows in blocks(len(units), _ROWS))
+                pieces = (
+                    own @ self.columns(units.basis[rows]) for rows in blocks(len(units), _ROWS)
+                )
                 return Contribution(np.hstack(list(pieces)))
             basis, columns = latest[0]
             if basis is not units.basis:
@@ -100,7 +102,9 @@ class SurfaceEffects(Term):
         if len(odds := surface.log_odds):
             dense = pm.Normal(f"{name}_z", shape=surface.dense)
             used = pm.Bernoulli(f"{name}_used", logit_p=odds)
-            z = pm.math.concatenate([dense, used * pm.StudentT(f"{name}_t", SLAB_DOF, shape=len(odds))])
+            z = pm.math.concatenate(
+                [dense, used * pm.StudentT(f"{name}_t", SLAB_DOF, shape=len(odds))]
+            )
         else:
             z = pm.Normal(f"{name}_z", dims=dims)
         effects = z * values[self.sd.name][surface.block]
@@ -192,7 +196,10 @@ def has_quadratic(likelihood: Likelihood) -> bool:
 
 
 def surface_terms(
-    design: Design, linear: Linear, scalars: Mapping[str, Scalars], saved: tuple[Surface, ...] | None
+    design: Design,
+    linear: Linear,
+    scalars: Mapping[str, Scalars],
+    saved: tuple[Surface, ...] | None,
 ) -> tuple[SurfaceEffects, ...]:
     surfaces = _find_surfaces(design, linear, scalars) if saved is None else saved
     return tuple(
@@ -257,7 +264,9 @@ def _refuse_for_flex(design: Design, likelihood: Likelihood, crossed: bool) -> N
             f"write + C({design.groupings[0].name}); {smooths}."
         )
     if design.scale_terms is not None:
-        raise CausalImputeError(f"flex() cannot be combined with sigma=. Leave that out, {smooths}.")
+        raise CausalImputeError(
+            f"flex() cannot be combined with sigma=. Leave that out, {smooths}."
+        )
     if crossed and len(design.arms) > MAX_FLEX_ARMS:
         raise CausalImputeError(
             f"flex() can be crossed with at most {MAX_FLEX_ARMS} arms. Add it to the treatment, "

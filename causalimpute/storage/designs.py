@@ -13,7 +13,7 @@ from causalimpute.design.censoring import FollowUp
 from causalimpute.design.frames import clean_columns
 from causalimpute.design.names import find_column
 from causalimpute.exceptions import CausalImputeError
-from causalimpute.storage import labels, propensities, scalars
+from causalimpute.storage import labels, propensities, scalars, surfaces
 from causalimpute.storage.container import Arrays, Json
 
 _OPTIONAL_ROWS = "count", "source", "sampling_weight", "chance"
@@ -36,6 +36,7 @@ def write(design: Design, keep: Sequence[str], arrays: Arrays) -> Json:
         "propensity": propensities.write(design.propensity, arrays),
         "sources": design.sources,
         "received": design.received,
+        "surfaces": surfaces.write_inputs(design.surfaces, arrays),
         "columns": design.columns,
         "coefs": design.coefs,
         "terms": design.terms,
@@ -78,6 +79,7 @@ def read(entry: Json, arrays: Arrays) -> Design:
         propensity=propensities.read(entry.get("propensity"), arrays),
         sources=tuple(map(tuple, entry.get("sources", ()))),
         received=entry.get("received"),
+        surfaces=surfaces.read_inputs(entry.get("surfaces", ()), arrays),
         columns=tuple(entry["columns"]),
         coefs=tuple(entry["coefs"]),
         terms=tuple(entry["terms"]),

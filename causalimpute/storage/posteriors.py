@@ -13,6 +13,7 @@ from causalimpute.posterior import Posterior, Run, Settings
 from causalimpute.priors import Prior, checked
 from causalimpute.spec import Coefficients, Regression, Scalars, Spec
 from causalimpute.spec.regression import restore_regression
+from causalimpute.storage import surfaces
 from causalimpute.storage.container import Arrays, Json
 from causalimpute.storage.scalars import decode, encode
 
@@ -97,6 +98,9 @@ def _write_regression(regression: Regression, arrays: Arrays) -> Json:
         "priors": _write_priors(coefficients.priors),
         "prior_mean": arrays.put(f"{prefix}prior_mean", coefficients.mean),
         "prior_root": arrays.put(f"{prefix}prior_root", coefficients.root),
+        "surfaces": [
+            surfaces.write(t.surface, prefix + t.name, arrays) for t in regression.surfaces
+        ],
         "scalars": {
             name: {
                 "labels": scalars.labels,
@@ -130,7 +134,10 @@ def _read_regressions(
             for name, s in entry["scalars"].items()
         }
         factors = arrays[entry["factors"]]
-        regressions.append(restore_regression(design, family, part, factors, coefficients, scalars))
+        found = tuple(surfaces.read(own, arrays) for own in entry.get("surfaces", ()))
+        regressions.append(
+            restore_regression(design, family, part, factors, coefficients, scalars, found)
+        )
     return tuple(regressions)
 
 

@@ -111,7 +111,10 @@ class Space:
                 yield Candidate.of(rest, arm)
             at = min(int(np.searchsorted(knots, piece.knot)), len(knots) - 1)
             shapes = _BENT[:2] if len(knots) == 1 else _BENT
-            others = [self.simplest(piece.input), *(Piece(piece.input, s, knots[at]) for s in shapes)]
+            others = [
+                self.simplest(piece.input),
+                *(Piece(piece.input, s, knots[at]) for s in shapes),
+            ]
             if piece.shape != Shape.LINE:
                 moves = (at + sign * shift for shift in _SHIFTS for sign in (-1, 1))
                 others += [piece._replace(knot=knots[i]) for i in moves if 0 <= i < len(knots)]
@@ -143,7 +146,12 @@ class Screen:
         self.codes = np.column_stack(codes)
 
     def best(
-        self, parents: Sequence[Product], residual: Array, weight: Array, popularity: Array, most: int
+        self,
+        parents: Sequence[Product],
+        residual: Array,
+        weight: Array,
+        popularity: Array,
+        most: int,
     ) -> list[Candidate]:
         """The best extension of each parent by each input, and of those the `most` best."""
         features = Features.of(parents, self.space.limits)

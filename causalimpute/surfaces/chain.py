@@ -125,7 +125,9 @@ class Chain:
             squares = np.sum(weights @ sums * weights, axis=1, keepdims=True)
             squares = np.maximum(squares, _LEAST_NOISE * sums[-1, -1])
 
-            def height(x: Array, prior: LogPrior = prior, n: int = count, ss: Array = squares) -> Array:
+            def height(
+                x: Array, prior: LogPrior = prior, n: int = count, ss: Array = squares
+            ) -> Array:
                 return prior(x) - n * x - ss / 2 * np.exp(-2 * x)
 
             # A proposal from the likelihood can jump far, and the lattice suits a sharp prior.

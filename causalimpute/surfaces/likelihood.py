@@ -119,6 +119,6 @@ class Observations:
 
 
 def loaded(source: Array, loadings: Array, width: int) -> list[sparse.csr_array]:
-    """Maps by which each coefficient multiplies its `source` column, times its loading in the arm."""
+    """Maps by which each coefficient multiplies its `source` column, times the arm's loading."""
     position, shape = (source, np.arange(len(source))), (width, len(source))
     return [sparse.csr_array((loading, position), shape) for loading in loadings]

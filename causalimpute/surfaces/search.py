@@ -195,12 +195,18 @@ class _Search:
         centre, variance = moments(features, setting.inputs, setting.count)
 
         dense = []  # for each set of coefficients: its sources, loadings and blocks
-        patterns = [np.ones(self.arms), *departures(self.arms).T[: (self.arms - 1) * setting.crossed]]
+        patterns = [
+            np.ones(self.arms),
+            *departures(self.arms).T[: (self.arms - 1) * setting.crossed],
+        ]
         for position, pattern in enumerate(patterns):
             role = min(position, 1)
             own = len(lines) + role * _RANDOM_FEATURES + np.arange(_RANDOM_FEATURES)
             size = np.full(len(own), max(variance[own].sum(), 1.0) ** -0.5)
-            for block, places, sizes in (_SLOPES, lines, self._slope_loadings()), (_REMAINDER, own, size):
+            for block, places, sizes in (
+                (_SLOPES, lines, self._slope_loadings()),
+                (_REMAINDER, own, size),
+            ):
                 blocks = np.full(len(places), role * len(BLOCKS) + block)
                 dense.append((places, np.outer(pattern, sizes), blocks))
         roles = np.array([candidate.arm != EVERY_ARM for candidate in self.pool], np.intp)

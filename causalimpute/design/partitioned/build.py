@@ -98,6 +98,11 @@ def _plan(formula: Formula, options: Options) -> Survey:
             "sigma= needs every row at once, which a model of a Dask frame never gathers. "
             f"Leave it out, or {_IN_MEMORY}."
         )
+    if formula.surfaces:
+        raise CausalImputeError(
+            f"{formula.surfaces[0].name} needs every row at once, which a model of a Dask frame "
+            f"never gathers. Write a fixed curve, as I(x**2), or {_IN_MEMORY}."
+        )
     if formula.groups:
         name = formula.groups[0].by[0]
         raise CausalImputeError(
