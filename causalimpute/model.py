@@ -195,9 +195,13 @@ class Model(Reported):
         """
         return self._results(run_from(self._spec, self.pymc_model, idata, self._seed(random_seed)))
 
-    def overlap(self) -> Overlap:
-        """Covariate balance between the arms, and which imputations are extrapolations."""
-        return overlap(self._spec.design)
+    def overlap(self, shares: Any = None) -> Overlap:
+        """Covariate balance between the arms, and which imputations are extrapolations.
+
+        Given the `shares` that you intended, it also tests the arms' sizes. They are ``"equal"``,
+        the share that is treated, or a mapping from arms to numbers in proportion.
+        """
+        return overlap(self._spec.design, shares)
 
     def prior_predictive(self, draws: int = 2000, *, random_seed: Seed = None) -> PriorPredictive:
         """What the priors imply for the effect and the outcome. They must all be proper."""

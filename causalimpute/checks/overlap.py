@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import gammaln
 
 from causalimpute.arrays import Array
+from causalimpute.checks.allocation import check_allocation
 from causalimpute.design import Design
 from causalimpute.design.labels import is_numeric
 from causalimpute.design.weights import stand_ins
@@ -30,9 +31,9 @@ FALSE_ALARM_RATE = 0.001
 _UNITS_FOR_LINES = 1_000_000
 
 
-def overlap(design: Design) -> Overlap:
+def overlap(design: Design, shares: Any = None) -> Overlap:
     """Covariate balance between the arms, and the imputations that are extrapolations."""
-    return Overlap(design)
+    return Overlap(design, shares)
 
 
 def extrapolation_note(design: Design) -> str | None:
@@ -117,6 +118,8 @@ class Overlap(Reported):
         The same with a column for each arm under which an outcome is imputed.
     share
         The share of all imputations that are extrapolations.
+    allocation
+        The test of the arms' sizes, or None if no `shares` were given.
 
     Examples
     --------
@@ -125,7 +128,8 @@ class Overlap(Reported):
     5
     """
 
-    def __init__(self, design: Design) -> None:
+    def __init__(self, design: Design, shares: Any = None) -> None:
+        self.allocation = None if shares is None else check_allocation(design, shares)
         self._design, self._covariates = design, find_covariates(design)
         flags = np.zeros((len(design.arms), len(design.rows.y)), bool)
         self._outside = np.zeros((len(design.arms), len(self._covariates)), int)
@@ -207,8 +211,12 @@ class Overlap(Reported):
         design, count = self._design, round(self.share * _imputations(self._design))
         extrapolated = f"{count:,} of {_imputations(design):,} imputations ({self.share:.1%})"
         facts = describe(design) | {"Extrapolated": extrapolated}
+        tables, notes = {}, []
+        if self.allocation is not None:
+            tables["Arm"], notes = self.allocation.sizes, [self.allocation.verdict]
         if not self._covariates:
-            return Report("Overlap", facts, notes=["The formula has no covariates to compare."])
+            notes.append("The formula has no covariates to compare.")
+            return Report("Overlap", facts, tables, notes)
         table = self.to_frame().round({"normalized_difference": 3, "variance_ratio": 3})
         table.columns = ["control", "treated", "norm. diff.", "var. ratio", "out C", "out T"]
         legend = (
@@ -216,4 +224,6 @@ class Overlap(Reported):
             "observed in the control arm and in the treated arm."
         )
         note = (extrapolation_note(design) or "").removesuffix(" See Model.overlap().")
-        return Report("Overlap", facts, {"": table}, [legend, note] if note else [legend])
+        return Report(
+            "Overlap", facts, tables | {"": table}, [n for n in (*notes, legend, note) if n]
+        )

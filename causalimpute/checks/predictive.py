@@ -15,7 +15,7 @@ from causalimpute.display.report import Report, Reported
 from causalimpute.effects.contrasts import effect_label, mean_label
 from causalimpute.effects.design_based import Assignment
 from causalimpute.effects.sets import Sets
-from causalimpute.exceptions import check_count, check_probability
+from causalimpute.exceptions import check_count, check_coverage
 from causalimpute.fitted import Fitted
 from causalimpute.inference.convergence import require_draws
 from causalimpute.outcome_model import OutcomeModel
@@ -113,7 +113,7 @@ class Check(Reported):
         ends over the replications. ``prob_above`` is the share of these that exceed the observed
         value, ties counting half, and ``misfit`` says that it is within 0.01 of 0 or 1.
         """
-        prob, count, frames = check_probability("prob", prob), len(_STATISTICS), []
+        prob, count, frames = check_coverage(prob), len(_STATISTICS), []
         for arm in self._arms:
             observed, replicated = arm.observed[:count], arm.replicated[:, :count]
             _, lower, upper = mean_and_interval(replicated, prob).T

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from causalimpute.display.canvas import legend, literal, one_panel, reference_line
+from causalimpute.display.canvas import caption, legend, literal, one_panel, reference_line
 from causalimpute.exceptions import CausalImputeError
 
 if TYPE_CHECKING:
@@ -34,11 +34,9 @@ def plot_balance(differences: pd.DataFrame, ax: Axes | None) -> Axes:
     ax.set_yticks(rows, [literal(name) for name in shown.index])
     ax.set_ylim(len(shown) - 0.5, -0.5)
     ax.grid(axis="y", color="0.88", linewidth=0.5)
-    ax.set_xlabel(f"Normalized difference from control (shaded: within {_SMALL})")
-    if len(shown) < len(differences):
-        ax.set_title(f"The {len(shown)} largest of {len(differences):,}", loc="left")
-    legend(ax, handles, shown.columns)
-    if (box := ax.get_legend()) is not None:  # beside the axes, where it cannot pass for data
-        box.set_loc("upper left")
-        box.set_bbox_to_anchor((1, 1))
+    ax.locator_params(axis="x", nbins=5)
+    ax.set_xlabel("Normalized difference from control")
+    left_out = f" The {len(shown)} largest of {len(differences):,} are shown."
+    caption(ax, f"Shaded: within {_SMALL}." + left_out * (len(shown) < len(differences)))
+    legend(ax, handles, shown.columns, columns=2, above=True)
     return ax

@@ -96,7 +96,9 @@ def _named(frame: pd.DataFrame, overall: pd.DataFrame | None, by_colour: bool, a
         right.spines["right"].set_visible(False)
     if by_colour:
         name = frame.index.names[0]
-        legend(ax, lines, [f"{name} {key}" for key in keys], columns=min(len(keys), 4), above=True)
+        legend(
+            ax, lines, [f"{name} = {key}" for key in keys], columns=min(len(keys), 4), above=True
+        )
 
 
 def _mark_modelled(ax: Axes, frame: pd.DataFrame, position: Array) -> None:

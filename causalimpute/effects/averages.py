@@ -16,7 +16,7 @@ from causalimpute.effects.evidence import Evidence
 from causalimpute.effects.expected import expected_means, shifted
 from causalimpute.effects.misfit import Review
 from causalimpute.effects.population import Population
-from causalimpute.effects.quantiles import PLOTTED_LEVELS, check_levels
+from causalimpute.effects.quantiles import check_levels
 from causalimpute.effects.sets import Sets
 from causalimpute.estimate import Estimate
 from causalimpute.exceptions import CausalImputeError, check_choice
@@ -107,10 +107,12 @@ class AverageEffects:
         return contrasts.by_level(effects, sets, levels, others, np.ndim(q) == 0)
 
     def plot_qte(self, q: Any = None, ax: Axes | None = None, *, prob: float = 0.95) -> Axes:
-        """Plot the quantile effects as a curve, by default from 0.05 to 0.95."""
+        """Plot the quantile effects, by default from 0.05 to 0.95 or past a majority of zeros."""
         if q is None:
             quantiles = self.review.population.quantiles(Sets(self._design, False))
-            q = [level for level in PLOTTED_LEVELS if quantiles.supported(level).all()] or 0.5
+            q = [
+                level for level in quantiles.plotted_levels() if quantiles.supported(level).all()
+            ] or 0.5
         return self.qte(q).plot(ax, prob=prob)
 
     def _contrasts(self, target: str, shift: Any) -> Contrasts:

@@ -23,7 +23,7 @@ from causalimpute.exceptions import CausalImputeError, check_number, listing
 from causalimpute.parallel import serial_blas
 
 MAX_LEVELS = 1_000
-PLOTTED_LEVELS = np.arange(1, 20) / 20
+_PLOTTED_LEVELS = np.arange(1, 20) / 20
 _FEW_NEGATIVE = 0.02
 _FARTHEST_SCORE = 8.0
 _HALVINGS = 10  # of the unit interval; levels closer than this share their random numbers
@@ -102,6 +102,17 @@ class Quantiles:
     def is_reweighted(self) -> bool:
         """Whether the quantiles also rest on a model of who was seen in each arm."""
         return self._estimator.weight is not None or self.sets.design.propensity is not None
+
+    def plotted_levels(self) -> Array:
+        """From 0.05 to 0.95, or so far through the rest where most outcomes are tied at the least.
+
+        Every effect below that share, as of the zeros of revenue, is zero.
+        """
+        least = min(own.y[0] for own in self.distributions)
+        tied = min(float(own.cdf(least)) for own in self.distributions)
+        if not 0.5 < tied < 1 - 1e-9:
+            return _PLOTTED_LEVELS
+        return tied + (1 - tied) * np.r_[-0.1, 0, _PLOTTED_LEVELS]
 
     def supported(self, level: float) -> Array:
         """For each subgroup, whether every arm has an outcome to each side of the level."""

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from causalimpute.arrays import Array, blocks, mean_and_interval
-from causalimpute.display.estimates import plot_forest
+from causalimpute.display.forest import plot_forest
 from causalimpute.display.missing_outcomes import plot_missing_outcomes
 from causalimpute.effects.contrasts import arm_index, effect_label, unit_frame
 from causalimpute.effects.sets import Sets
 from causalimpute.estimate import labelled_draws
-from causalimpute.exceptions import CausalImputeError, check_count, check_probability, listing
+from causalimpute.exceptions import CausalImputeError, check_count, check_coverage, listing
 from causalimpute.imputation.binary import PatternCounts
 from causalimpute.imputation.counted import row_outcomes, rows_at_once, summarise_rows
 from causalimpute.imputation.partitioned import lazy_frame, partitioned_sums
@@ -124,7 +124,7 @@ class CompletedTable:
         Under ``weights=`` a row's outcome is the mean over its units, and under ``trials=`` it is
         their number of events.
         """
-        summarise = partial(summarise_units, prob=(prob := check_probability("prob", prob)))
+        summarise = partial(summarise_units, prob=(prob := check_coverage(prob)))
         if (source := self._design.partitions) is not None and self._gaussian_sums is not None:
             return lazy_frame(source, self._gaussian_sums, self._assumptions, summarise)
         return self._frame(prob)
@@ -140,7 +140,7 @@ class CompletedTable:
         )
         if positions is None and len(self._design.rows.index) > _UNITS_RANKED:
             positions, title = self._some_units(_UNITS_RANKED), f"{title}, a sample"
-        frame = self._frame(check_probability("prob", prob), positions)
+        frame = self._frame(check_coverage(prob), positions)
         names = [name for name in frame if name.startswith("effect")][::3]
         ends = {"mean": "", "lower": "_lower", "upper": "_upper"}
         pieces = {

@@ -14,7 +14,7 @@ from causalimpute.design.triangle import members_of
 from causalimpute.display.report import Report, Reported
 from causalimpute.effects.contrasts import Contrasts
 from causalimpute.effects.misfit import Review
-from causalimpute.effects.quantiles import PLOTTED_LEVELS, check_levels
+from causalimpute.effects.quantiles import check_levels
 from causalimpute.effects.sets import Sets
 from causalimpute.estimate import Estimate
 from causalimpute.exceptions import CausalImputeError, check_flag, check_number
@@ -37,7 +37,7 @@ class Imputation(CompletedTable, Reported):
     from the same completed tables.
 
     Estimands compare each arm with control, or with the arm `versus`. `by` is a column of the
-    data, or one label for each unit, and adds a ``group`` dimension.
+    data, a list of columns, or one label for each unit, and adds a ``group`` dimension.
 
     Examples
     --------
@@ -87,6 +87,10 @@ class Imputation(CompletedTable, Reported):
         """The relative lift, ``ratio - 1``."""
         return self._contrasts.ratio(by, versus, lift=True)
 
+    def odds_ratio(self, *, by: Any = None, versus: Any = None) -> Estimate:
+        """For a binary outcome, the odds of the event under treatment over those under control."""
+        return self._contrasts.odds_ratio(by, versus)
+
     def arm_means(self, *, by: Any = None) -> Estimate:
         """The mean outcome of these units under each arm."""
         return self._contrasts.arm_means(by)
@@ -95,9 +99,11 @@ class Imputation(CompletedTable, Reported):
         """The average effect of `arm` against any other."""
         return self._contrasts.contrast(arm, versus, by)
 
-    def prob_best(self, *, higher_is_better: bool = True) -> pd.Series:
+    def prob_best(
+        self, *, by: Any = None, higher_is_better: bool = True
+    ) -> pd.Series | pd.DataFrame:
         """The probability that each arm gives these units the best mean outcome."""
-        return self._contrasts.prob_best(higher_is_better)
+        return self._contrasts.prob_best(higher_is_better, by)
 
     def qte(self, q: Any = (0.25, 0.5, 0.75), *, by: Any = None, versus: Any = None) -> Estimate:
         """Quantile effects: quantiles of ``Y(1)`` less those of ``Y(0)``, at one level or many."""
@@ -192,8 +198,10 @@ class Imputation(CompletedTable, Reported):
         return replace(self._contrasts, finite=False).by_arm(values, coords, name, others, "")
 
     def plot_qte(self, q: Any = None, ax: Axes | None = None, *, prob: float = 0.95) -> Axes:
-        """Plot the quantile effects as a curve, by default from 0.05 to 0.95."""
-        return self.qte(PLOTTED_LEVELS if q is None else q).plot(ax, prob=prob)
+        """Plot the quantile effects, by default from 0.05 to 0.95 or past a majority of zeros."""
+        if q is None:
+            q = self._review.population.quantiles(Sets(self._design, False)).plotted_levels()
+        return self.qte(q).plot(ax, prob=prob)
 
     def _average(self, statistic: Statistic, sets: Sets) -> Array:
         """Over each subgroup's units: (draws, statistics, subgroups)."""

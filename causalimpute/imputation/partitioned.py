@@ -116,7 +116,8 @@ def partitioned_sums(
     """The tables' sums over sets, or else strata: (sets, arms, draws). This walks every row."""
     frame, name = source.frame(None if sets is None else sets.by)
     imputer, arguments = _prepare(source, sums, assumptions, frame)
-    division = graph.shared((name, None if sets is None else sets.labels))
+    subgroups = None if sets is None else sets.subgroups
+    division = graph.shared((name, None if subgroups is None else subgroups.labels))
     totals = graph.fold([graph.attempt(_sum, imputer, division, *own) for own in arguments], sum)
     if sets is None:
         return totals

@@ -20,9 +20,9 @@ from causalimpute.exceptions import (
     CausalImputeError,
     check_choice,
     check_count,
+    check_coverage,
     check_flag,
     check_number,
-    check_probability,
 )
 from causalimpute.model_free.balance import balance_table
 from causalimpute.model_free.covariates import find_covariates
@@ -176,7 +176,7 @@ class MatchedEffect(Reported):
 
     def interval(self, prob: float = 0.95) -> tuple[float, float]:
         """The confidence interval."""
-        half = float(stdtrit(self.df, (1 + check_probability("prob", prob)) / 2)) * self.se
+        half = float(stdtrit(self.df, (1 + check_coverage(prob)) / 2)) * self.se
         return self.estimate - half, self.estimate + half
 
     def to_frame(self, prob: float = 0.95) -> pd.DataFrame:

@@ -18,8 +18,8 @@ from causalimpute.exceptions import (
     CausalImputeError,
     check_choice,
     check_count,
+    check_coverage,
     check_number,
-    check_probability,
 )
 from causalimpute.model_free.assignments import read_scheme
 from causalimpute.model_free.experiment import completed_table, describe, read_two_arms
@@ -162,7 +162,7 @@ class RandomizationTest(Reported):
         True
         """
         # 1 - 0.9 falls just short of 0.1, which must reject.
-        level = 1 - check_probability("prob", prob) + 1e-12
+        level = 1 - check_coverage(prob) + 1e-12
         _refuse_binary(self._design, "Use the p-value")
         prepared = self._prepared
 

@@ -14,7 +14,7 @@ import pandas as pd
 
 from causalimpute.arrays import Array, blocks, mean_and_interval
 from causalimpute.estimate import Estimate
-from causalimpute.exceptions import CausalImputeError, check_probability, unknown
+from causalimpute.exceptions import CausalImputeError, check_coverage, unknown
 from causalimpute.fitted import Fitted
 from causalimpute.imputation import Imputation
 
@@ -96,7 +96,7 @@ class Estimands:
 
     def frame(self, settings: pd.DataFrame, draws: Array, prob: float) -> pd.DataFrame:
         """A row for each setting and element, from draws (settings, elements, draws)."""
-        prob, count = check_probability("prob", prob), len(self.elements)
+        prob, count = check_coverage(prob), len(self.elements)
         flat = draws.reshape(-1, draws.shape[2])
         nulls = np.tile(np.array([e.null for e in self.elements], float), len(settings))
         summaries = np.concatenate(

@@ -31,3 +31,44 @@ def test_units_are_ranked_within_each_arm():
         assert len(line.get_xdata()) == 90
         assert np.mean(line.get_xdata()) == pytest.approx(effect, abs=1)
     assert [text.get_text() for text in ax.get_legend().get_texts()] == ["1", "2"]
+
+
+def texts(artists):
+    return [artist.get_text() for artist in artists]
+
+
+def test_a_forest_has_the_sizes_and_the_overall_effect(nsw):
+    res = ci.Model("re78 ~ treat * married", nsw).fit(random_seed=1)
+    ax, (low, high) = res.ate(by="married").plot(), res.ate().interval()
+    assert texts(ax.get_yticklabels()) == ["0  (n = 370)", "1  (n = 75)", "All  (n = 445)"]
+    printed = f"{res.ate().mean:,.0f} ({low:,.0f}, {high:,.0f})"
+    assert texts(ax.child_axes[0].get_yticklabels())[-1] == printed
+    assert printed in res.ate().plot().get_title()
+    imp = res.impute(0.5)
+    treated = imp.att(by="married")
+    assert treated.sizes.tolist() == nsw.groupby("married").treat.sum().tolist()
+    np.testing.assert_allclose(treated.overall.mean, imp.att().mean, rtol=1e-6)
+
+    means = res.arm_means(by="married")
+    dots = [line for line in means.plot().lines if line.get_marker() == "o"]
+    assert dots[0].get_color() != dots[1].get_color()
+    np.testing.assert_allclose(dots[1].get_xdata(), means.mean[1])
+    assert res.ratio().plot().get_xscale() == res.ratio(by="married").plot().get_xscale() == "log"
+    assert "Shaded: 80% interval" in res.lift().plot(prob=0.8).texts[-1].get_text()
+
+
+def test_quantile_plots_of_a_sparse_outcome_show_where_it_varies():
+    rng = np.random.default_rng(1)
+    data = pd.DataFrame({"treat": np.arange(20_000) % 2, "y": rng.lognormal(size=20_000)})
+    data["y"] *= rng.random(20_000) < 0.03
+    levels = ci.Model("y ~ treat", data).fit(random_seed=1).plot_qte().lines[0].get_xdata()
+    assert 0.96 < levels[0] < 0.97 < 0.998 < levels[-1] < 1
+
+
+def test_the_matching_plots_labels_keep_apart(nsw):
+    data = nsw.rename(columns={"re74": "earnings_in_the_year_before_the_programme"})
+    ax = ci.match("re78 ~ treat + age + earnings_in_the_year_before_the_programme", data).plot()
+    ax.figure.canvas.draw()
+    parts = [*ax.get_xticklabels(), ax.xaxis.label, ax.get_legend(), *ax.texts]
+    boxes = [part.get_window_extent() for part in parts]
+    assert all(box.count_overlaps(boxes) == 1 for box in boxes)
