@@ -8,8 +8,8 @@ import numpy as np
 from scipy import special
 
 from causalimpute.arrays import Array
-from causalimpute.families import tabulated
 from causalimpute.families.base import Likelihood, Parameters, hermite
+from causalimpute.families.quick import quickly
 
 
 class Bernoulli(Likelihood):
@@ -48,11 +48,7 @@ class Bernoulli(Likelihood):
         return total
 
     def to_score(self, y: Array, p: Parameters, uniform: Array | None) -> Array:
-        uniform = np.ones(p["eta"].shape) if uniform is None else uniform
-        # Measured from the nearer end of the unit interval, where floats are dense.
-        side = 1 - 2 * y
-        within = (y + side * uniform) * tabulated.expit(-side * p["eta"])
-        return side * tabulated.ndtri(np.clip(within, 1e-300, 1 - 1e-16))
+        return quickly("event_score", event_score, y, p["eta"], 1.0 if uniform is None else uniform)
 
     def from_score(self, z: Array, p: Parameters) -> Array:
         return (z > threshold(p["eta"])).astype(float)
@@ -61,6 +57,17 @@ class Bernoulli(Likelihood):
         return special.ndtr((centre - threshold(p["eta"])) / np.maximum(spread, 1e-150))
 
 
+def event_score(y: Array, eta: Array, uniform: Array | float) -> Array:
+    # Measured from the nearer end of the unit interval, where floats are dense.
+    side = 1 - 2 * y
+    within = (y + side * uniform) * special.expit(-side * eta)
+    return side * special.ndtri(np.clip(within, 1e-300, 1 - 1e-16))
+
+
 def threshold(eta: Array) -> Array:
-    """The normal score above which the event happens."""
-    return -tabulated.logit_to_probit(eta)
+    """The normal score above which the event happens: the top of the jump at zero."""
+    return quickly("event_score", _threshold, 0.0, eta, 1.0)
+
+
+def _threshold(y: Array, eta: Array, uniform: Array) -> Array:
+    return np.sign(eta) * special.ndtri_exp(special.log_expit(-np.abs(eta)))

@@ -9,7 +9,6 @@ import numpy as np
 from scipy import special
 
 from causalimpute.arrays import Array
-from causalimpute.families import tabulated
 from causalimpute.families.base import (
     Likelihood,
     Parameter,
@@ -17,6 +16,7 @@ from causalimpute.families.base import (
     log_link_mean,
     scale_parameter,
 )
+from causalimpute.families.quick import compiled
 from causalimpute.families.shapes import log_tail
 
 _LARGEST_COUNT = 2.0**52
@@ -31,8 +31,8 @@ class Count(Likelihood):
     jumps = True
 
     @abstractmethod
-    def _recursion(self, p: Parameters) -> tuple[Array, Array, Array]:
-        """log P(0), and the `a` and `b` of `P(k + 1) = P(k) * (a + b k) / (k + 1)`."""
+    def _dispersion(self, p: Parameters) -> Array | float:
+        """The variance is `mu + dispersion * mu^2`."""
 
     @abstractmethod
     def _tail(self, k: Array, p: Parameters, upper: bool) -> Array:
@@ -53,30 +53,30 @@ class Count(Likelihood):
         return log_link_mean(p)
 
     def to_score(self, y: Array, p: Parameters, uniform: Array | None) -> Array:
-        from causalimpute.families.kernels import count_cdf
+        def exact(y: Array, eta: Array, dispersion: Array, uniform: Array) -> Array:
+            return self._exact_score(y, {"eta": eta, "dispersion": dispersion}, uniform)
 
-        uniform = np.ones(p["eta"].shape) if uniform is None else uniform
-        z = tabulated.ndtri(
-            count_cdf(*_flat(y, uniform, *self._recursion(p))).reshape(uniform.shape)
-        )
-        if (rest := ~np.isfinite(z)).any():
-            z[rest] = self._exact_score(_at(rest, y), _subset(p, rest), uniform[rest])
-        return z
+        uniform = np.ones(1) if uniform is None else uniform
+        return compiled("count_score", exact, y, p["eta"], self._dispersion(p), uniform)
 
     def from_score(self, z: Array, p: Parameters) -> Array:
-        from causalimpute.families.kernels import count_quantile
+        def exact(z: Array, eta: Array, dispersion: Array) -> Array:
+            return self._search(z, {"eta": eta, "dispersion": dispersion})
 
-        y = count_quantile(*_flat(tabulated.ndtr(z), *self._recursion(p))).reshape(z.shape)
-        if (rest := np.isnan(y)).any():
-            y[rest] = self._search(z[rest], _subset(p, rest))
-        return y
+        return compiled("count_quantile", exact, z, p["eta"], self._dispersion(p))
+
+    def _recursion(self, p: Parameters) -> tuple[Array, Array]:
+        """The `a` and `b` of `P(k + 1) = P(k) * (a + b k) / (k + 1)`."""
+        mean = np.exp(p["eta"])
+        odds = mean * p["dispersion"]
+        return mean / (1 + odds), odds / (1 + odds)
 
     def _exact_score(self, y: Array, p: Parameters, uniform: Array | float) -> Array:
         z = np.empty(len(y))
         high = y > np.exp(p["eta"])
         for upper, rows in ((True, high), (False, ~high)):
             k, q = y[rows], _subset(p, rows)
-            _, a, b = self._recursion(q)
+            a, b = self._recursion(q)
             mass = self.log_density(k, q)
             with np.errstate(divide="ignore", invalid="ignore"):
                 # Far out, the probabilities fall off geometrically.
@@ -89,7 +89,7 @@ class Count(Likelihood):
 
     def _search(self, z: Array, p: Parameters) -> Array:
         """The least count whose jump ends at or above `z`: stride out from a guess, then bisect."""
-        mean, b = np.exp(p["eta"]), self._recursion(p)[2]
+        mean, b = np.exp(p["eta"]), self._recursion(p)[1]
         spread = 1 / np.sqrt(mean * (1 - b))
         skew = spread * (1 + b) / 6
         guess = mean + mean * spread * (np.maximum(1 + skew * (z - skew), 0) ** 3 - 1) / (3 * skew)
@@ -107,10 +107,6 @@ class Count(Likelihood):
             )
             stride *= 2
         return enough
-
-
-def _flat(*arrays: Array) -> list[Array]:
-    return [np.array(array, float).ravel() for array in np.broadcast_arrays(*arrays)]
 
 
 def _at(rows: Array, values: Array | float) -> Array:
@@ -136,9 +132,8 @@ class Poisson(Count):
         mean = np.exp(p["eta"])
         return y - mean, mean
 
-    def _recursion(self, p: Parameters) -> tuple[Array, Array, Array]:
-        mean = np.exp(p["eta"])
-        return -mean, mean, np.zeros(1)
+    def _dispersion(self, p: Parameters) -> float:
+        return 0.0
 
     def _tail(self, k: Array, p: Parameters, upper: bool) -> Array:
         mean = np.exp(p["eta"])
@@ -170,10 +165,8 @@ class NegativeBinomial(Count):
         damping = 1 + mean / _alpha(p)
         return (y - mean) / damping, mean / damping
 
-    def _recursion(self, p: Parameters) -> tuple[Array, Array, Array]:
-        alpha, odds = _alpha(p), np.exp(p["eta"]) / _alpha(p)
-        b = odds / (1 + odds)
-        return -alpha * np.log1p(odds), alpha * b, b
+    def _dispersion(self, p: Parameters) -> Array:
+        return 1 / _alpha(p)
 
     def _tail(self, k: Array, p: Parameters, upper: bool) -> Array:
         odds = p["eta"] - np.log(_alpha(p))
@@ -184,4 +177,4 @@ class NegativeBinomial(Count):
 
 def _alpha(p: Parameters) -> Any:
     # Past 1e8 the distribution is Poisson, and differences of log-gammas are rounding error.
-    return 1 / (p["sigma"] ** 2 + 1e-8)
+    return 1 / (p["dispersion"] if "dispersion" in p else p["sigma"] ** 2 + 1e-8)

@@ -16,6 +16,7 @@ from causalimpute.families.base import (
     scale_parameter,
 )
 from causalimpute.families.gaussian import positive_exp
+from causalimpute.families.quick import quickly
 from causalimpute.families.shapes import ShapeCurve, log_tail
 
 
@@ -59,7 +60,9 @@ class Gamma(Likelihood):
         return _Curve().to_score(np.log(y) - p["eta"], p["sigma"] ** -2.0)
 
     def from_score(self, z: Array, p: Parameters) -> Array:
-        return positive_exp(p["eta"] + _Curve().from_score(z, p["sigma"] ** -2.0))
+        logs = _Curve().from_score(z, p["sigma"] ** -2.0)
+        logs += p["eta"]
+        return quickly("exp", positive_exp, logs)
 
 
 class _Curve(ShapeCurve):

@@ -9,14 +9,13 @@ import numpy as np
 from scipy import special
 
 from causalimpute.arrays import Array
-from causalimpute.families import tabulated
 from causalimpute.families.base import Family, Parameters, Part
-from causalimpute.families.bernoulli import Bernoulli
+from causalimpute.families.bernoulli import Bernoulli, event_score
 from causalimpute.families.gamma import Gamma
-from causalimpute.families.gaussian import LogNormal
+from causalimpute.families.gaussian import LogNormal, positive_exp
+from causalimpute.families.quick import NO_AMOUNT, quickly
 
 _PREFIX = "hurdle_"
-_FAR = 4.5  # past this normal score, probabilities are kept as logarithms
 
 
 class Hurdle(Family):
@@ -55,40 +54,50 @@ class Hurdle(Family):
         return Bernoulli().mean(_gate(p)) * self.positive.mean(p)
 
     def to_score(self, y: Array, p: Parameters, uniform: Array | None) -> Array:
-        uniform = np.ones(p["eta"].shape) if uniform is None else uniform
-        z, gate = np.empty(uniform.shape), _gate(p)["eta"]
-        zero, other = np.flatnonzero(y == 0), np.flatnonzero(y != 0)
-        z[:, zero] = Bernoulli().to_score(
-            y[zero], {"eta": gate.take(zero, 1)}, uniform.take(zero, 1)
-        )
-        positive = {name: v.take(other, 1) if v.shape[1] == len(y) else v for name, v in p.items()}
-        amount, gate = self.positive.to_score(y[other], positive, None), _gate(positive)["eta"]
-        score = -tabulated.ndtri(tabulated.expit(gate) * tabulated.ndtr(-amount))
-        if (far := np.abs(score) > _FAR).any():
-            above = special.log_expit(gate[far]) + special.log_ndtr(-amount[far])
-            score[far] = -special.ndtri_exp(np.minimum(above, -1e-300))
-        z[:, other] = score
-        return z
+        passed, gate = np.flatnonzero(y), _gate(p)["eta"]
+        uniform = np.ones(1) if uniform is None else uniform
+        if 4 * len(passed) < len(y):  # as for revenue: only a few amounts need a score
+            own = {name: v.take(passed, 1) if v.shape[1] == len(y) else v for name, v in p.items()}
+            amount = np.zeros(gate.shape)
+            amount[:, passed] = self.positive.to_score(y[passed], own, None)
+        else:  # any amount will do for a zero, and a typical one is quickest
+            typical = np.where(y > 0, y, np.exp(p["eta"][0].clip(-700, 700)))
+            amount = self.positive.to_score(typical, p, None)
+        return quickly("hurdle_score", _score, y > 0, gate, uniform, amount)
 
     def from_score(self, z: Array, p: Parameters) -> Array:
-        gate = _gate(p)["eta"]
-        above = tabulated.ndtr(-z) / np.maximum(tabulated.expit(gate), 1e-300)
-        positive = above < 1  # and then it is the share of positive outcomes above this one
-        amount = -tabulated.ndtri(np.maximum(above * positive, 0.5 * ~positive))
-        if (far := (np.abs(amount) > _FAR) | (np.abs(z) > _FAR)).any():
-            logged = special.log_ndtr(-z[far]) - special.log_expit(gate[far])
-            positive[far] = logged < 0
-            amount[far] = -special.ndtri_exp(np.where(logged < 0, logged, -1))
-        return np.where(positive, self.positive.from_score(amount, p), 0.0)
+        amount = quickly("amount_score", _amount_score, z, _gate(p)["eta"])
+        y = self.positive.from_score(amount, p)
+        # Clearing the bits takes no branch, and unlike a product it leaves no NaN after overflow.
+        y.view(np.int64)[:] *= amount != NO_AMOUNT
+        return y
+
+
+def _score(positive: Array, gate: Array, uniform: Array, amount: Array) -> Array:
+    """From the chance of passing the gate and then exceeding the amount, if there is one."""
+    above = np.minimum(special.log_expit(gate) + special.log_ndtr(-amount), -1e-300)
+    return np.where(positive, -special.ndtri_exp(above), event_score(np.zeros(1), gate, uniform))
+
+
+def _amount_score(z: Array, gate: Array) -> Array:
+    """The score among the positive outcomes, or `NO_AMOUNT` if the outcome is zero."""
+    above = special.log_ndtr(-z) - special.log_expit(gate)
+    return np.where(above < 0, -special.ndtri_exp(np.minimum(above, -1e-300)), NO_AMOUNT)
 
 
 def _gate(p: Parameters) -> Parameters:
     return {name.removeprefix(_PREFIX): p[name] for name in p if name.startswith(_PREFIX)}
 
 
+class _Amount(LogNormal):
+    def from_score(self, z: Array, p: Parameters) -> Array:
+        """By the compiled `exp`, which alone would not repay importing numba."""
+        return quickly("exp", positive_exp, self._logs.from_score(z, p))
+
+
 class HurdleLogNormal(Hurdle):
     name = "hurdle_lognormal"
-    positive = LogNormal()
+    positive = _Amount()
     pymc_name = "HurdleLogNormal"
 
 

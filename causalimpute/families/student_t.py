@@ -10,6 +10,7 @@ from scipy import special
 from causalimpute.arrays import Array
 from causalimpute.families.base import Parameter, Parameters
 from causalimpute.families.gaussian import LocationScale
+from causalimpute.families.quick import quickly
 from causalimpute.families.shapes import ShapeCurve, log_tail
 from causalimpute.priors import Prior
 
@@ -41,13 +42,19 @@ class StudentT(LocationScale):
         return weight * residual, weight
 
     def to_score(self, y: Array, p: Parameters, uniform: Array | None) -> Array:
-        t = np.clip((y - p["eta"]) / p["sigma"], -1e150, 1e150)
-        # arcsinh, and sinh below, written out: NumPy's own take twice as long.
-        return _Curve().to_score(np.copysign(np.log(np.abs(t) + np.sqrt(1 + t * t)), t), p["nu"])
+        t = y - p["eta"]
+        t *= 1 / p["sigma"]
+        return _Curve().to_score(quickly("arcsinh", _arcsinh, t), p["nu"])
 
     def from_score(self, z: Array, p: Parameters) -> Array:
-        grown = np.exp(_Curve().from_score(z, p["nu"]))
-        return p["eta"] + p["sigma"] / 2 * (grown - 1 / grown)
+        y = quickly("sinh", np.sinh, _Curve().from_score(z, p["nu"]))
+        y *= p["sigma"]
+        y += p["eta"]
+        return y
+
+
+def _arcsinh(t: Array) -> Array:
+    return np.arcsinh(np.clip(t, -1e150, 1e150))
 
 
 class _Curve(ShapeCurve):
