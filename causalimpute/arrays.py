@@ -76,10 +76,17 @@ def sorted_quantiles(ordered: Array, q: ArrayLike) -> Array:
 
 def mean_and_interval(draws: Array, prob: float) -> Array:
     """Mean, lower and upper end for each column of (draws, columns), as (columns, 3)."""
-    ordered = np.array(draws.T, order="C")
-    ordered.sort()
-    ends = sorted_quantiles(ordered, [(1 - prob) / 2, (1 + prob) / 2])
-    return np.column_stack([ordered.mean(axis=1), ends])
+    rows, size = np.array(draws.T, order="C"), len(draws)
+    tail = int((1 - prob) / 2 * (size - 1)) + 3  # the draws that an end can depend on, and a spare
+    if 8 * tail > size:
+        rows.sort()
+    else:  # only the tails need be in order, which takes half the time
+        rows.partition(tail - 1)
+        rows[:, tail:].partition(size - 2 * tail)
+        rows[:, :tail].sort()
+        rows[:, -tail:].sort()
+    ends = sorted_quantiles(rows, [(1 - prob) / 2, (1 + prob) / 2])
+    return np.column_stack([rows.mean(axis=1), ends])
 
 
 def psd_root(matrices: Array) -> Array:

@@ -51,7 +51,7 @@ class Bernoulli(Likelihood):
         return quickly("event_score", event_score, y, p["eta"], 1.0 if uniform is None else uniform)
 
     def from_score(self, z: Array, p: Parameters) -> Array:
-        return (z > threshold(p["eta"])).astype(float)
+        return quickly("event", _event, z, p["eta"])
 
     def mean_given(self, centre: Array, spread: Array, p: Parameters) -> Array:
         return special.ndtr((centre - threshold(p["eta"])) / np.maximum(spread, 1e-150))
@@ -64,10 +64,14 @@ def event_score(y: Array, eta: Array, uniform: Array | float) -> Array:
     return side * special.ndtri(np.clip(within, 1e-300, 1 - 1e-16))
 
 
+def _event(z: Array, eta: Array) -> Array:
+    return (z > _threshold(0.0, eta, 1.0)).astype(float)
+
+
 def threshold(eta: Array) -> Array:
     """The normal score above which the event happens: the top of the jump at zero."""
     return quickly("event_score", _threshold, 0.0, eta, 1.0)
 
 
-def _threshold(y: Array, eta: Array, uniform: Array) -> Array:
+def _threshold(y: Array | float, eta: Array, uniform: Array | float) -> Array:
     return np.sign(eta) * special.ndtri_exp(special.log_expit(-np.abs(eta)))

@@ -96,6 +96,17 @@ def event_score(out: Array, y: Array, eta: Array, uniform: Array) -> None:
 
 
 @loop
+def event(out: Array, z: Array, eta: Array) -> None:
+    n = out.shape[1]
+    for d in range(len(out)):
+        (below, above), (against, chance) = tails(_row(z, d, n)), chances(_row(eta, d, n))
+        for u in range(n):
+            lower, upper, q, p = below[u], above[u], against[u], chance[u]
+            beyond = lower - q if q < p else p - upper
+            out[d, u] = ONE if beyond > 0 else f32(0) if beyond <= 0 else NAN
+
+
+@loop
 def hurdle_score(out: Array, positive: Array, eta: Array, uniform: Array, amount: Array) -> None:
     n = out.shape[1]
     for d in range(len(out)):

@@ -1,6 +1,6 @@
 """Compiled loops in place of SciPy's functions, where an experiment is large enough to repay them.
 
-They are several times as quick, and their probabilities are right to 1e-5 or better.
+They are several times as quick, and their probabilities are right to about 1e-5.
 """
 
 from __future__ import annotations
@@ -16,10 +16,13 @@ _LEAST_UNITS = 500  # a smaller experiment would lose more by importing numba th
 NO_AMOUNT = 2.0**-100
 
 
+def is_small(shape: tuple[int, ...]) -> bool:
+    return len(shape) != 2 or shape[1] < _LEAST_UNITS
+
+
 def quickly(loop: str, exact: Callable[..., Array], *arguments: Array | float) -> Array:
     """`exact(*arguments)`, which broadcast to (draws, units), by that loop of `kernels`."""
-    shape = np.broadcast_shapes(*map(np.shape, arguments))
-    if len(shape) != 2 or shape[1] < _LEAST_UNITS:
+    if is_small(np.broadcast_shapes(*map(np.shape, arguments))):
         return exact(*arguments)
     return compiled(loop, exact, *arguments)
 

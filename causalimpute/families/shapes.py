@@ -14,7 +14,7 @@ from scipy import special
 from scipy.optimize.elementwise import find_root
 
 from causalimpute.arrays import Array
-from causalimpute.families.quick import completed
+from causalimpute.families.quick import completed, is_small
 
 _REACH = 8.0
 _NODES = (1 + np.polynomial.chebyshev.chebpts2(6)) / 2  # within a cell, with both its ends
@@ -38,6 +38,14 @@ class ShapeCurve(ABC):
     def to_score(self, value: Array, shape: Array) -> Array:
         if shape.shape[1] != 1:  # a shape for each unit, which share no curve
             return self.exact_score(value, shape)
+        z = self._score(value, shape)
+        if is_small(value.shape):  # it can afford to undo `from_score` to the last digits
+            near = np.abs(z) < _REACH
+            again = self._score(self.from_score(np.where(near, z, 0), shape), shape)
+            z = np.where(near, 2 * z - again, z)
+        return z
+
+    def _score(self, value: Array, shape: Array) -> Array:
         from causalimpute.families.kernels import curve_score
 
         z = np.empty(value.shape)

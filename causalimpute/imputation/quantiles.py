@@ -59,6 +59,6 @@ class _Bracket:
         inside, rank = np.concatenate(pieces), rank - sum(below)
         if not 0 <= rank <= len(inside) - 1:
             return None
-        inside.sort()
-        low, high = inside[int(rank)], inside[min(int(rank) + 1, len(inside) - 1)]
+        inside.partition(above := min(int(rank) + 1, len(inside) - 1))
+        low, high = inside[: int(rank) + 1].max(), inside[above]
         return low + (rank - int(rank)) * (high - low)

@@ -2,7 +2,6 @@
 
 A tile is a block of draws by a chunk of one stratum's units, with a random stream of its own. So
 any estimand sees the same numbers, whether it walks by draw or by unit, on however many threads.
-Saved results rely on the tiles' sizes and streams.
 """
 
 from __future__ import annotations
@@ -24,6 +23,7 @@ from causalimpute.outcome_model import OutcomeModel
 from causalimpute.parallel import map_threads
 
 _CHUNK = 2048
+_LONG_RUN = 16
 
 
 @dataclass(frozen=True)
@@ -124,13 +124,18 @@ class Tables:
 
     def sums(self, code: Array, count: int, statistic: Statistic | None = None) -> Array:
         """Over the rows with each code: (count, arms or statistics, draws)."""
-        ones = np.ones(self.size), (code[self.row[self.order]], np.arange(self.size))
-        member = sparse.csr_array(ones, (count, self.size))
+        code = code[self.row[self.order]]
+        # Long runs of one code, as of the strata, are summed where they lie, with no copy.
+        runs = np.flatnonzero(np.diff(code, prepend=-1))
+        if long := _LONG_RUN * len(runs) <= self.size:
+            code = code[runs]
+        ones = np.ones(len(code)), (code, np.arange(len(code)))
+        member = sparse.csr_array(ones, (count, len(code)))
 
         def work(table: Array) -> Array:
             table = table if statistic is None else statistic(table)
-            if count == 1:
-                return table.sum(axis=2).T[..., None]
+            if long:
+                table = np.add.reduceat(table, runs, axis=2, dtype=float)
             return np.stack([member @ outcomes.T for outcomes in table], axis=1).T
 
         return self.by_draws(work, "Imputing").T

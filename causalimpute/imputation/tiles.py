@@ -46,10 +46,16 @@ class _Gaussian:
             spread = given.root[:, i] * scale
             weights = np.concatenate([beta[k] - carry * beta[own], carry], axis=1)
             weights[:, 0] += (spread * correction.T).sum(axis=1)
-            np.matmul(weights, self.columns, out=tile[k])
-            for j, e in enumerate(noise):
-                last_use = i == len(noise) - 1
-                tile[k] += np.multiply(e, spread[:, j, None], out=e if last_use else None)
+            np.add(weights @ self.columns, _mixed(noise, spread, i), out=tile[k])
+
+
+def _mixed(noise: Array, weights: Array, arm: int) -> Array:
+    """One missing arm's weighted sum of the noises. The last arm's is written over them."""
+    spare = arm == len(noise) - 1
+    total = np.multiply(noise[0], weights[:, :1], out=noise[0] if spare else None)
+    for j in range(1, len(noise)):
+        total += noise[j] * weights[:, j, None]
+    return total
 
 
 class Tiler:
@@ -101,9 +107,7 @@ class Tiler:
             uniform = rng.random(shape)
         score = None if own is None else self.family.to_score(self.y, own, uniform)
         for i, k in enumerate(given.arms):
-            z = given.root[:, i, 0, None] * noise[0]
-            for j in range(1, len(noise)):
-                z += given.root[:, i, j, None] * noise[j]
+            z = _mixed(noise, given.root[:, i], i)
             if score is not None:
                 z += given.slope[:, i, None] * score
             p = self.model.parameters(self.units, k, draws)

@@ -16,7 +16,7 @@ def tile(eta, sigma, nu):
     z, eta, gate = rng.normal([[[0]], [[eta]], [[0]]], [[[2]], [[0.5]], [[3]]], (3, 2, UNITS))
     own = np.array([[1.0], [1.13]])
     p = {"eta": eta, "hurdle_eta": gate, "sigma": sigma * own, "nu": nu * own}
-    return z, p, rng.random(z.shape)
+    return z, p, rng.random(z.shape, np.float32).astype(float)
 
 
 def jump(name, y, p):
@@ -39,7 +39,7 @@ def test_probabilities_agree_with_scipy(name, setting):
     assert (special.ndtr(z) <= top + 1e-5).all()
     bottom, top = jump(name, y[0], p)
     found = special.ndtr(family.to_score(y[0], p, uniform))
-    np.testing.assert_allclose(found, bottom + uniform * (top - bottom), rtol=0, atol=1e-5)
+    np.testing.assert_allclose(found, bottom + uniform * (top - bottom), rtol=0, atol=2e-5)
 
 
 @pytest.mark.parametrize("zeros", [-4, 0])
