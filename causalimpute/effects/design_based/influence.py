@@ -291,6 +291,9 @@ class Influence:
         )
 
     def _inflation(self, left: Array) -> Array:
-        """HC2's. A heavy weight draws the fit further to its own unit, and needs HC3's."""
+        """HC2's. A heavy weight draws the fit further to its own unit, and needs HC3's.
+
+        That is bounded, or a unit that is alone in its level of a factor would swamp the rest.
+        """
         left = np.where(left > _EXACT_FIT, left, np.inf)
-        return 1 / (left if self.reweighted else np.sqrt(left))
+        return 1 / np.sqrt(left * np.maximum(left, 0.25) if self.reweighted else left)

@@ -38,9 +38,10 @@ def inverse_chances(design: Design, target: int | None, capped: bool = True) -> 
     rows, chance = design.rows, chances(design)
     own = chance[np.arange(len(chance)), rows.arm]
     weight = 1 / own if target is None else chance[:, target] / own
-    if capped and isinstance(design.propensity, Propensity):
-        sizes = design.counts.sum(axis=0)
-        wanted = design.size if target is None else sizes[target]
-        weight = np.minimum(weight, wanted / np.sqrt(np.minimum(sizes, wanted))[rows.arm])
     mass = rows.sizes if rows.mass is None else rows.mass
+    if capped and isinstance(design.propensity, Propensity):
+        averaged = slice(None) if target is None else rows.arm == target
+        sizes = np.minimum(design.counts.sum(axis=0), rows.sizes[averaged].sum())
+        most = mass[averaged].sum() / np.sqrt(sizes[rows.arm]) * rows.sizes / mass
+        weight = np.minimum(weight, np.maximum(most, 1))
     return weight * (np.bincount(rows.arm, mass) / np.bincount(rows.arm, mass * weight))[rows.arm]
