@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from causalimpute.arrays import Array
-from causalimpute.families.kernels import _compiled as compiled
+from causalimpute.families.elementary import loop as compiled
 
 _HOPELESS = -12.0  # log odds, against the feature in place, below which a rival is passed over
 
