@@ -71,6 +71,10 @@ def _refuse_other_data(names: str, one: Design, other: Design) -> None:
             "with an outcome), so their predictions cannot be compared. Fit both to one frame in "
             "one order, first dropping every row that either model would drop."
         )
+    if not np.array_equal(one.rows.sizes[seen[0]], other.rows.sizes[seen[1]]):
+        raise CausalImputeError(
+            f"{names} count different units in their rows. Give both the same weights= or trials=."
+        )
     y, other_y = one.rows.y[seen[0]], other.rows.y[seen[1]]
     if np.abs(y - other_y).max() > 1e-9 * np.ptp(y):
         raise CausalImputeError(

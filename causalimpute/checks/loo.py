@@ -22,14 +22,15 @@ _ALWAYS_SMOOTHED, _EVEN_WEIGHTS = 1_000, 4.0
 
 @dataclass(frozen=True)
 class Loo:
-    elpd: Array  # for each unit with an observed outcome
+    elpd: Array  # of one unit in each row with an observed outcome
+    count: Array  # the units in those rows
     p: float  # the effective number of parameters
     draws: int
     unreliable: int  # units whose Pareto k is past `good_k`
 
     @property
     def se(self) -> float:
-        return float(np.sqrt(len(self.elpd) * self.elpd.var(ddof=1)))
+        return float(np.sqrt(self.count.sum() * np.cov(self.elpd, fweights=self.count)))
 
 
 def good_k(draws: int) -> float:
@@ -60,22 +61,24 @@ def loo(model: OutcomeModel) -> Loo:
         return np.column_stack([elpd, k, p])
 
     elpd, k, p = model.over_units(len(first), work, "Cross-validating")[same].T
-    unreliable = int(np.count_nonzero(k > good_k(model.size)))
-    return Loo(elpd.copy(), float(p.sum()), model.size, unreliable)
+    count = rows.sizes[seen]
+    unreliable = int(count @ (k > good_k(model.size)))
+    return Loo(elpd.copy(), count, float(count @ p), model.size, unreliable)
 
 
 def rank(results: list[Loo]) -> pd.DataFrame:
     """The columns of ArviZ's `compare`, best first, and indexed by position in `results`."""
     pointwise = np.array([result.elpd for result in results])
-    elpd = pointwise.sum(axis=1)
+    count = results[0].count
+    elpd = pointwise @ count
     gaps = pointwise - pointwise[elpd.argmax()]
     columns = {
         "elpd": elpd,
         "se": [result.se for result in results],
         "p": [result.p for result in results],
-        "elpd_diff": gaps.sum(axis=1),
-        "dse": np.sqrt(gaps.shape[1] * gaps.var(axis=1)),
-        "weight": _stacking_weights(pointwise),
+        "elpd_diff": gaps @ count,
+        "dse": np.sqrt(count.sum() * np.diag(np.cov(gaps, fweights=count, ddof=0))),
+        "weight": _stacking_weights(pointwise, count / count.sum()),
         "high_k": [result.unreliable for result in results],
     }
     table = pd.DataFrame(columns).sort_values("elpd", ascending=False, kind="stable")
@@ -83,14 +86,14 @@ def rank(results: list[Loo]) -> pd.DataFrame:
     return table
 
 
-def _stacking_weights(pointwise: Array) -> Array:
+def _stacking_weights(pointwise: Array, share: Array) -> Array:
     """The mixture of the models that best predicts the left-out units."""
     density = np.exp(pointwise - pointwise.max(axis=0))
 
     def loss(weights: Array) -> tuple[float, Array]:
         # The penalty is least where the weights sum to one, so they need no constraint.
         mixture = weights @ density + 1e-12
-        return weights.sum() - np.log(mixture).mean(), 1 - (density / mixture).mean(axis=1)
+        return weights.sum() - np.log(mixture) @ share, 1 - (density / mixture) @ share
 
     even, bounds = np.full(len(density), 1 / len(density)), optimize.Bounds(0, 1)
     weights = optimize.minimize(loss, even, jac=True, method="SLSQP", bounds=bounds, tol=1e-14).x

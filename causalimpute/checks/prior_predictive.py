@@ -82,7 +82,9 @@ class PriorPredictive(Reported):
         if self.outcome is not None and not self._family.binary:
             y, outcome = self._design.rows.y, self.outcome
             y = y if self._design.horizon is None else np.abs(self._design.rows.recorded)
-            observed = np.nanquantile(y, np.linspace(0, 1, 201), method="nearest")
+            observed = np.nanquantile(
+                y, np.linspace(0, 1, 201), method="inverted_cdf", weights=self._design.rows.count
+            )
         return plot_prior_predictive(
             dict(zip(arms[1:], self.ate.columns.T)),
             dict(zip(arms, outcome.columns.T)),
@@ -122,7 +124,8 @@ def _outcomes(prior: Posterior) -> Array:
     """(draws, arms). Predictions come for every pair of draw and unit, so take the diagonal."""
     design, rng = prior.design, generator(prior.run.settings.seed, Stream.CHECKS)
     outcomes = np.empty((prior.size, len(design.arms)))
-    units = design.rows.units.take(rng.integers(design.size, size=prior.size))
+    chosen = rng.integers(design.size, size=prior.size)
+    units = design.rows.units.take(np.searchsorted(np.cumsum(design.rows.sizes), chosen, "right"))
     for k in range(len(design.arms)):
         pieces = [prior.parameters(units.take(b), k, b) for b in blocks(prior.size, _DRAWS_AT_ONCE)]
         p = {

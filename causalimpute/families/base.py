@@ -63,6 +63,11 @@ class Part:
     scale: str  # what its coefficients are measured in
     among: str = ""  # which rows it uses, for messages
 
+    @property
+    def takes_exposure(self) -> bool:
+        """Whether its mean is multiplied by the exposure, as with any log link."""
+        return "log" in (self.scale, self.likelihood.link)
+
 
 class Family(ABC):
     """An outcome's distribution under one arm."""
@@ -70,7 +75,6 @@ class Family(ABC):
     name: ClassVar[str]
     support: ClassVar[str] = "finite"
     binary: ClassVar[bool] = False
-    takes_exposure: ClassVar[bool] = False
     linear: ClassVar[bool] = False  # the outcome is eta + sigma * score, so sums have closed forms
     additive: ClassVar[bool] = False  # the mean is eta
     jumps: ClassVar[bool] = False  # whether to_score needs its uniform numbers
@@ -79,6 +83,10 @@ class Family(ABC):
     @property
     @abstractmethod
     def parts(self) -> tuple[Part, ...]: ...
+
+    @property
+    def takes_exposure(self) -> bool:
+        return any(part.takes_exposure for part in self.parts)
 
     def learn(self, design: Design) -> Family:
         """The family as it applies to these outcomes."""

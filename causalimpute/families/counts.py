@@ -27,7 +27,6 @@ class Count(Likelihood):
 
     support = "a whole number, zero or more"
     link = "log"
-    takes_exposure = True
     jumps = True
 
     @abstractmethod

@@ -41,16 +41,18 @@ def pointwise_log_likelihood(posterior: OutcomeModel, positions: Array) -> Array
 def log_likelihood_group(posterior: OutcomeModel) -> xr.Dataset:
     """ArviZ's group, for the units with an observed outcome."""
     rows = posterior.design.rows
-    seen = np.flatnonzero(~np.isnan(rows.y))
-    if len(seen) * posterior.size > MAX_POINTWISE_VALUES:
+    if (units := int(posterior.design.counts[0].sum())) * posterior.size > MAX_POINTWISE_VALUES:
         raise CausalImputeError(
-            f"The log likelihood of {len(seen):,} units at {posterior.size:,} draws is past the "
+            f"The log likelihood of {units:,} units at {posterior.size:,} draws is past the "
             f"limit of {MAX_POINTWISE_VALUES:,} values. Keep fewer draws with thin(), or use "
             "ci.compare() and power_sensitivity(), which never hold it whole."
         )
+    seen = np.flatnonzero(~np.isnan(rows.y))
     density = posterior.over_units(
         len(seen), lambda block: pointwise_log_likelihood(posterior, seen[block]), "Log likelihood"
     )
+    if rows.count is not None:  # so that ArviZ leaves out one unit at a time, not one row
+        density, seen = (a.repeat(rows.count[seen], axis=0) for a in (density, seen))
     coords = {"unit": rows.data.index[seen]}
     return labelled_draws(density.T, posterior.chains, coords).to_dataset(name="y")
 

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from causalimpute.design import Design
-from causalimpute.exceptions import CausalImputeError
+from causalimpute.exceptions import CausalImputeError, listing
 from causalimpute.families import FAMILIES, Family, check_support, family_for
 from causalimpute.parallel import serial_blas
 from causalimpute.priors import Prior, support
@@ -97,8 +97,11 @@ def build_spec(design: Design, chosen: Family | None, variance: str) -> Spec:
     """The model under its default priors, and its default family unless one is `chosen`."""
     family = family_for(design, chosen)
     if design.exposure is not None and not family.takes_exposure:
-        counts = " or ".join(f'"{name}"' for name, f in FAMILIES.items() if f.takes_exposure)
-        raise CausalImputeError(f"exposure= is for counts. Pass family={counts}.")
+        logged = (name for name, other in FAMILIES.items() if other.takes_exposure)
+        raise CausalImputeError(
+            f"exposure= needs a family with a log link: {listing(logged)}. For events among a "
+            "number of units, pass trials=."
+        )
     if design.in_memory is not None and family.ranks is None:
         check_support(family, design.outcome, design.rows.y, design.rows.data.index)
     scaled = any(p.name == "sigma" for part in family.parts for p in part.likelihood.parameters(1))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -101,6 +101,8 @@ def build_regression(design: Design, family: Family, part: Part, pooled: bool) -
     if rows is not None:
         response = family.response(part, rows.y)
         used = ~np.isnan(response)
+        if part.likelihood.conjugate and rows.units.offset is not None:
+            response = response - rows.units.offset
         if response is not rows.y:
             factors = reduce_strata(
                 rows.units.basis, response, np.where(used, rows.arm, arms), arms, rows.count
@@ -172,7 +174,7 @@ def _assemble(
         term if len(scalars[term.covariance.sd].priors) == term.covariance.columns else by_arm
         for term, by_arm in zip(_group_terms(design, False), _group_terms(design, True))
     )
-    offset: tuple[Term, ...] = () if design.exposure is None else (Offset(),)
+    offset: tuple[Term, ...] = (Offset(),) if design.exposure and part.takes_exposure else ()
     linear = Linear(part.likelihood, cells, design.maps, coefficients)
     curved = surface_terms(design, linear, scalars, surfaces)
     predictors = [Predictor("eta", (fixed, *offset, *group_terms, *curved))]
@@ -259,13 +261,14 @@ def _cells(design: Design, family: Family, part: Part, factors: Array) -> Cells:
     used = np.flatnonzero(~np.isnan(response)) if np.isnan(response).any() else slice(None)
     units, arm, y = design.rows.units.take(used), design.rows.arm[used], response[used]
     count = None if design.rows.count is None else design.rows.count[used]
+    units = units if part.takes_exposure else replace(units, offset=None)
     if not conjugate:
         first, cell = units.distinct(arm, y)
         kept = slice(None) if len(first) == len(y) else first  # all distinct: spare the copy
         return Cells(units.take(kept), arm[kept], y[kept], np.bincount(cell, count).astype(float))
     # Rows of one arm and one set of groups share their coefficients, so they reduce to a factor.
     first, cell = Units(units.basis[:, :1], None, units.groups).distinct(arm)
-    rows = np.column_stack([units.basis, y])
+    rows = np.column_stack([units.basis, y if units.offset is None else y - units.offset])
     if count is not None:
         rows *= np.sqrt(count)[:, None]
     members = members_of(cell, len(first))

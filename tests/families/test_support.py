@@ -24,7 +24,7 @@ def test_a_hurdle_needs_positive_outcomes_at_every_level(nsw):
         ci.Model("re78 ~ treat * site", nsw, treatment="treat", family="hurdle_lognormal")
 
 
-def test_exposure_is_for_counts(nsw):
+def test_exposure_needs_a_log_link(nsw):
     with pytest.raises(ci.CausalImputeError, match="poisson"):
         ci.Model("re78 ~ treat", nsw, exposure="age")
 
