@@ -25,6 +25,7 @@ from causalimpute.inference.user_draws import run_from
 from causalimpute.posterior import Posterior, Run, Settings
 from causalimpute.results import Results
 from causalimpute.spec import PriorsArgument, Spec, build_spec
+from causalimpute.spec.effect_priors import warn_of_risk_difference
 from causalimpute.summary import describe_model
 
 
@@ -54,7 +55,9 @@ class Model(Reported):
         whole; ``"pooled"`` shares them.
     priors
         ``"flat"``, or a mapping to `Prior` from a coefficient or term, ``"slopes"``, ``"sigma"``
-        or ``"group_sd"``. The defaults are weak and scale with the data.
+        or ``"group_sd"``. ``"ate"``, ``"lift"`` and ``"ratio"`` set one on the effect itself, for
+        any link, and also take an earlier `Estimate`. The defaults are weak and scale with the
+        data.
     missing
         ``"raise"``, ``"drop"`` for rows with a missing value, or ``"impute"`` to keep units whose
         outcome is missing.
@@ -139,6 +142,7 @@ class Model(Reported):
         self._spec = build_spec(design, chosen, variance).with_priors(priors)
         for regression in self._spec.regressions:
             refuse_improper(regression)
+        warn_of_risk_difference(design, self._spec.family, self._spec.regressions[0])
 
     @classmethod
     def from_spec(cls, spec: Spec) -> Self:

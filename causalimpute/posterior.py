@@ -98,7 +98,11 @@ class Posterior(OutcomeModel):
         return LinearMean(design, coefficients, tuple(effects), sigma)
 
     def thin(self, draws: int) -> Posterior:
-        kept, run = self.spaced(draws), self.run
+        return self.take(self.spaced(draws))
+
+    def take(self, kept: Array) -> Posterior:
+        """The draws at these positions, which are shared equally between the chains."""
+        run = self.run
         values, stats = ({n: a[kept] for n, a in d.items()} for d in (run.values, run.statistics))
         settings = replace(run.settings, draws=len(kept) // self.chains)
         return Posterior(

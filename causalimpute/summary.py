@@ -98,7 +98,25 @@ def _fit_facts(model: OutcomeModel) -> dict[str, str]:
     if isinstance(model, Posterior):
         family, sampler = _describe_family(model.spec), model.run.sampler
     run = f"{sampler}, {model.chains} chains of {model.size // model.chains:,} draws"
-    return _facts(model.design, family) | {"Sampler": run}
+    stated = _stated_priors(model.spec) if isinstance(model, Posterior) else {}
+    return _facts(model.design, family) | stated | {"Sampler": run}
+
+
+def _stated_priors(spec: Spec) -> dict[str, str]:
+    """Those on the effect, with their scale, since they count in every row."""
+    design, texts = spec.design, [f"{e.label(spec.design)}: {e.prior}" for e in spec.effect_priors]
+    replaced = [design.coefs[effect.coefficient] for effect in spec.effect_priors]
+    for regression in spec.regressions:
+        scale = "" if regression.part.scale == "outcome" else f" ({regression.part.scale})"
+        named = zip(spec.coef_labels(regression), design.roles, regression.coefficients.priors)
+        texts += [
+            f"{name}: {prior}{scale}"
+            for name, role, prior in named
+            if role == "treatment"
+            and prior.name not in ("Default", "Flat")
+            and name not in replaced
+        ]
+    return {"Your priors": "; ".join(texts)} if texts else {}
 
 
 def describe_results(results: Fitted) -> Report:

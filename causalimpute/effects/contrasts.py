@@ -5,7 +5,6 @@ Population, conditional and finite-sample effects differ only in how those means
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -26,6 +25,7 @@ from causalimpute.exceptions import (
     require_finite,
 )
 from causalimpute.outcome_model import OutcomeModel
+from causalimpute.spec.effect_priors import is_logged
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Contrasts:
         return self._sourced(effect, sets, over, others, base)
 
     def ratio(self, by: Any, versus: Any, lift: bool) -> Estimate:
-        if re.match(r"(I\()?(np\.|numpy\.)?log(2|10|1p)?\(", self.design.outcome):
+        if is_logged(self.design.outcome):
             raise CausalImputeError(
                 f"A ratio of means of {self.design.outcome} is not the outcome's relative change. "
                 'Leave out the log and pass family="lognormal", or report ate().'

@@ -6,7 +6,7 @@ made to a reference model without them, and each is then put back by Bayes' rule
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,13 +14,16 @@ from scipy import special
 
 from causalimpute import priors
 from causalimpute.arrays import Array, sorted_quantiles
+from causalimpute.effects.links import Link
 from causalimpute.outcome_model import OutcomeModel
 from causalimpute.priors import Prior
+from causalimpute.spec.effect_priors import EffectPrior
 
 # In units of the reference's precision and SD. Less than this may be Monte Carlo error.
 _LEAST_PRECISION, _LEAST_PULL = 0.25, 0.15
 _MOST_OF_THE_PRECISION = 0.98
 _SIGNIFICANT = 4.5
+_ROUNDS = 8
 _LEVELS = special.ndtr(np.linspace(-5, 5, 201))
 
 
@@ -48,9 +51,15 @@ class Evidence:
     statements: tuple[Statement, ...] = ()
     by_comparison: bool = False  # whether it is all that sets the user's draws apart from these
     log_priors: Array | None = None  # (terms, draws), if the reference still holds the knowledge
+    effects: tuple[EffectPrior, ...] = ()
 
     @property
     def is_any(self) -> bool:
+        return self.is_on_parameters or bool(self.effects)
+
+    @property
+    def is_on_parameters(self) -> bool:
+        """Whether any must be carried to the means by way of the reference's own."""
         return bool(self.statements) or self.by_comparison or self.log_priors is not None
 
 
@@ -71,12 +80,39 @@ def update(draws: Array, overall: Array, reference: Array, known: Sequence[State
     return joint[:, len(known) :].reshape(draws.shape)
 
 
+def update_effects(
+    draws: Array, overall: Callable[[Array], Array], link: Link, effects: Sequence[EffectPrior]
+) -> Array:
+    """Move means on the link scale (draws, sets, arms) by each prior on an overall effect."""
+    for effect in effects:
+        means = overall(link.invert(draws))
+        before = effect.of(means[:, effect.arm], means[:, 0])
+        # It is the log of a ratio that is nearly normal.
+        least = -float(effect.kind == "lift")
+        logged = effect.kind != "ate" and (before > least).all()
+        before = np.log(before - least) if logged else before
+        after = _posterior(before, effect.prior, least if logged else None)
+        slopes = _regression(before[:, None], draws.reshape(len(draws), -1))
+        draws = draws + ((after - before)[:, None] * slopes).reshape(draws.shape)
+        # That is linear, and through a link the effect is not. The arm's own means make it exact.
+        after = least + np.exp(after) if logged else after
+        for _ in range(_ROUNDS):
+            means = overall(link.invert(draws))
+            wanted = effect.treated_mean(after, means[:, 0])
+            gap = link.apply(wanted) - link.apply(means[:, effect.arm])
+            draws[:, :, effect.arm] += np.where(link.allows(wanted), gap, 0)[:, None]
+    return draws
+
+
 def _regression(x: Array, y: Array) -> Array:
     return np.linalg.pinv(x - x.mean(axis=0), rcond=1e-10) @ (y - y.mean(axis=0))
 
 
-def _posterior(draws: Array, knowledge: Prior | Tilt) -> Array:
-    """Each draw moved to its quantile of the normal that the draws suggest, times the knowledge."""
+def _posterior(draws: Array, knowledge: Prior | Tilt, least: float | None = None) -> Array:
+    """Each draw moved to its quantile of the normal that the draws suggest, times the knowledge.
+
+    Given `least`, a `Prior` is that of `least + exp(draws)`.
+    """
     centre = draws.mean()
     # By the interval, since a t with few degrees of freedom has no stable SD.
     sd = np.ptp(sorted_quantiles(np.sort(draws), [0.025, 0.975])) / (2 * special.ndtri(0.975))
@@ -88,13 +124,17 @@ def _posterior(draws: Array, knowledge: Prior | Tilt) -> Array:
         pull = sd * (knowledge.pull - knowledge.precision * centre)
         return centre + sd * (pull / precision + z / np.sqrt(precision))
 
-    lower, upper = priors.support(knowledge)
+    marks = np.r_[priors.support(knowledge), priors.quantiles(knowledge)]
+    if least is not None:
+        marks = np.log(np.clip(marks - least, 1e-100, 1e100))
+    lower, upper = marks[:2]
     edges = np.geomspace(1e-9, 8, 60) * sd
-    grid = [centre + sd * np.linspace(-8, 8, 401), priors.quantiles(knowledge)]
+    grid = [centre + sd * np.linspace(-8, 8, 401), marks[2:]]
     x = np.unique(np.concatenate([*grid, lower + edges, upper - edges]))
     for _ in range(3):  # each round looks closer at where the last found the mass
         x = x[(x > lower) & (x < upper)]
-        height = priors.log_density(knowledge, x) - ((x - centre) / sd) ** 2 / 2
+        height = priors.log_density(knowledge, x if least is None else least + np.exp(x))
+        height += x * (least is not None) - ((x - centre) / sd) ** 2 / 2
         height = np.exp(height - height.max())
         mass = np.r_[0, np.cumsum((height[1:] + height[:-1]) * np.diff(x))]
         found, x = (mass / mass[-1], x), np.union1d(x, np.interp(_LEVELS * mass[-1], mass, x))

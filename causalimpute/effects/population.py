@@ -110,7 +110,7 @@ class Population:
         return link.invert(link.apply(draws) + link.apply(moved) - link.apply(plain))
 
     def _modelled(self, model: OutcomeModel, sets: Sets) -> Array:
-        exact = sets.partially_pooled or self.evidence.is_any
+        exact = sets.partially_pooled or self.evidence.is_on_parameters
         return expected_means(model, sets, True, most=None if exact else _UNITS_FOR_THE_MODEL)
 
     @serial_blas()
@@ -135,10 +135,13 @@ class Population:
 
         corrected = link.apply(sets.overall(link.invert(draws)))
         draws = evidence.update(draws, corrected, overall, statements)
+        effects = self.evidence.effects
         if self.evidence.statements and link.positive:
             # The update is linear, and the model is not. With no gap, it must give the posterior.
             uncorrected = evidence.update(prior_free, overall, overall, statements)
+            uncorrected = evidence.update_effects(uncorrected, sets.overall, link, effects)
             draws += np.mean(link.apply(own) - uncorrected, axis=0)
+        draws = evidence.update_effects(draws, sets.overall, link, effects)
         draws = _paired(link.invert(draws), own, sets)
         return PopulationMeans(draws, share, modelled, estimates, covariate)
 

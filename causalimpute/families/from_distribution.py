@@ -155,27 +155,27 @@ class Distribution:
     @cached_property
     def _mean(self) -> Curve | None:
         try:
-            return self._function(_mean_graph(self._rv))
+            return self._function(mean_graph(self._rv))
         except NotImplementedError:
             return None
         except UndefinedMomentException:
             raise _no_mean() from None
 
 
-def _mean_graph(rv: Any) -> Any:
+def mean_graph(rv: Any) -> Any:
     """PyMC's closed form, or one for the common cases that it lacks, as quadrature is slow."""
     if not is_random(rv):
         raise NotImplementedError
     op, inputs = rv.owner.op, rv.owner.inputs
     if isinstance(op, MixtureRV):
         if len(inputs) > 3:
-            return sum(inputs[1][..., i] * _mean_graph(part) for i, part in enumerate(inputs[2:]))
+            return sum(inputs[1][..., i] * mean_graph(part) for i, part in enumerate(inputs[2:]))
     elif isinstance(op, MixtureRV.__base__):  # a hurdle
         _, weights, _, positive = inputs
         if not rv.dtype.startswith("float"):  # its counts are truncated at one
             counts = positive.owner.op.base_rv_op.make_node(*positive.owner.inputs[:-2]).outputs[1]
             return weights[..., 1] * mean(counts) / -pt.expm1(pm.logp(counts, 0))
-        return weights[..., 1] * _mean_graph(positive)
+        return weights[..., 1] * mean_graph(positive)
     elif isinstance(op, pm.Categorical):  # its codes serve as scores
         return inputs[-1] @ pt.arange(inputs[-1].shape[-1])
     elif isinstance(op, TruncatedNormalRV):

@@ -12,6 +12,7 @@ from causalimpute.estimate import labelled_draws
 from causalimpute.exceptions import CausalImputeError
 from causalimpute.families import NUMPY
 from causalimpute.inference.datatree import to_datatree
+from causalimpute.inference.effect_priors import log_factor
 from causalimpute.inference.pymc_model import build_prior_model
 from causalimpute.inference.sampler import beyond_kernel
 from causalimpute.inference.variables import vectors
@@ -82,7 +83,7 @@ def _part_total(posterior: Posterior, regression: Regression) -> Array:
 
 def total_log_prior(posterior: Posterior) -> Array:
     """Up to a constant. The groups' effects are left out: their spread is learnt, not assumed."""
-    total = np.zeros(posterior.size)
+    total = log_factor(posterior) if posterior.spec.indirect_priors else np.zeros(posterior.size)
     for regression in posterior.spec.regressions:
         values, beta = posterior.values_of(regression), regression.coefficients
         standard = (values[regression.fixed.variable.name] - beta.mean) @ beta.default_rows.T

@@ -5,6 +5,7 @@ from __future__ import annotations
 from causalimpute.arrays import Stream, generator
 from causalimpute.exceptions import CausalImputeError, listing
 from causalimpute.inference.datatree import flattened
+from causalimpute.inference.effect_priors import with_drawn_effects
 from causalimpute.inference.pymc_model import build_prior_model
 from causalimpute.inference.sampling import check_size
 from causalimpute.inference.variables import kept_variables, vectors
@@ -39,4 +40,5 @@ def draw_prior(spec: Spec, draws: int, seed: int) -> Posterior:
             "little to draw from. Move it above that bound."
         ) from None
     values = flattened(spec, dict(zip(names, drawn)))
-    return Posterior(spec, Run(values, {}, "prior", settings))
+    prior = Posterior(spec, Run(values, {}, "prior", settings))
+    return with_drawn_effects(prior, rng) if spec.indirect_priors else prior

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from causalimpute.estimate import plain_labels
+from causalimpute.inference.effect_priors import add_potential
 from causalimpute.inference.variables import readable, vectors
 from causalimpute.spec import Regression, Spec
 from causalimpute.spec.terms import Coords, Graph
@@ -30,18 +31,41 @@ def build_pymc_model(spec: Spec) -> Any:
             None if units.offset is None else pm.Data("log_exposure", units.offset, dims="unit"),
             units.groups,
         )
-        p = {}
-        for regression in spec.regressions:
-            values, prefix = _add_priors(regression), regression.part.prefix
-            for predictor in regression.predictors:
-                first, *others = (term.build(values, graph) for term in predictor.terms)
-                total = sum(others, first)
-                p[prefix + predictor.parameter] = np.exp(total) if predictor.log_link else total
+        values = [_add_priors(regression) for regression in spec.regressions]
+        p = _parameters(spec, values, graph)
         y = spec.family.distribution("y", p, observed=rows.recorded[seen], dims=("unit",))
         if rows.count is not None:  # `y` is one unit of each row
             others = pm.Data("units_in_row", rows.count[seen], dims="unit") - 1
             pm.Potential(OTHER_UNITS, others * pm.logp(y, model.rvs_to_values[y]), dims="unit")
+        if spec.indirect_priors:
+            _add_effect_priors(spec, values)
     return model
+
+
+def _parameters(spec: Spec, values: list[dict[str, Any]], graph: Graph) -> dict[str, Any]:
+    p = {}
+    for regression, own in zip(spec.regressions, values):
+        for predictor in regression.predictors:
+            first, *others = (term.build(own, graph) for term in predictor.terms)
+            total, name = sum(others, first), regression.part.prefix + predictor.parameter
+            p[name] = np.exp(total) if predictor.log_link else total
+    return p
+
+
+def _add_effect_priors(spec: Spec, values: list[dict[str, Any]]) -> None:
+    """An effect averages over all units, with any whose outcome is missing, under every arm."""
+    import pytensor.tensor as pt
+
+    rows = spec.design.rows
+    first, cell = rows.units.distinct()
+    units = rows.units.take(first)
+
+    def under(arm: int) -> dict[str, Any]:
+        arms = pt.as_tensor(np.full(len(units), arm))
+        graph = Graph(pt.as_tensor(units.basis), arms, units.offset, units.groups)
+        return _parameters(spec, values, graph)
+
+    add_potential(spec, values[0]["beta"], under, np.bincount(cell, rows.sizes) / spec.design.size)
 
 
 def build_prior_model(spec: Spec) -> Any:

@@ -24,7 +24,9 @@ def find_evidence(model: OutcomeModel) -> Evidence:
     if model.run.sampler == "user":  # only the draws can show what was added in PyMC
         return Evidence(_reference(model), by_comparison=True)
     stated = [_stated(model.design, r.coefficients) for r in model.spec.regressions]
-    if not any(stated):
+    effects = model.spec.effect_priors
+    stated[0] = [j for j in stated[0] if j not in [effect.coefficient for effect in effects]]
+    if not any(stated) and not effects:
         return Evidence(model)
     reference = _reference(model)
     draws = np.hsplit(reference.coefficient_draws.to_numpy(), len(stated))
@@ -33,7 +35,7 @@ def find_evidence(model: OutcomeModel) -> Evidence:
         for regression, chosen, beta in zip(model.spec.regressions, stated, draws)
         for statement in _statements(regression.coefficients, chosen, beta)
     ]
-    return Evidence(reference, tuple(statements))
+    return Evidence(reference, tuple(statements), effects=effects)
 
 
 def _stated(design: Design, coefficients: Coefficients) -> list[int]:
@@ -76,7 +78,7 @@ def _reference(posterior: Posterior) -> Posterior:
         replace(r, coefficients=replace(r.coefficients, priors=defaults))
         for r in posterior.spec.regressions
     )
-    spec = replace(posterior.spec, regressions=regressions)
+    spec = replace(posterior.spec, regressions=regressions, effect_priors=())
     settings = replace(posterior.run.settings, sampler="auto")
     key = "reference", settings, *(s.priors for r in regressions for s in r.scalars.values())
     if key not in spec.design.cache:

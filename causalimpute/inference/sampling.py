@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from causalimpute.inference.gibbs import GIBBS, refuse_other_samplers
 from causalimpute.inference.glm import GLM
 from causalimpute.inference.nuts import NUTS
 from causalimpute.inference.probit import PROBIT
+from causalimpute.inference.reweighting import sample_reweighted
 from causalimpute.inference.sampler import Declined, Draws
 from causalimpute.posterior import Run, Settings
 from causalimpute.spec import Regression, Spec
@@ -38,6 +40,8 @@ def sample(spec: Spec, settings: Settings, progressbar: bool) -> Run:
     for regression in spec.regressions:
         check_size(regression, settings)
         refuse_other_samplers(regression, settings)
+    if spec.indirect_priors and settings.sampler != "pymc":
+        return sample_reweighted(spec, settings, partial(sample, progressbar=progressbar))
     label = "Sampling" if progressbar else None
     values: dict[str, Array] = {}
     statistics: dict[str, Array] = {}
@@ -60,6 +64,8 @@ def sample(spec: Spec, settings: Settings, progressbar: bool) -> Run:
 
 def portable(spec: Spec, settings: Settings) -> Spec:
     """The least of `spec` that `sample` needs, to send to another process: rarely its rows."""
+    if spec.indirect_priors:  # an effect is an average over the rows
+        return replace(spec, design=replace(spec.design, encoder=None))
     general = settings.sampler == "pymc" or any(NUTS.obstacle(r) for r in spec.regressions)
     rows = spec.design.in_memory if general else None
     return replace(spec, design=replace(spec.design, in_memory=rows, encoder=None, partitions=None))

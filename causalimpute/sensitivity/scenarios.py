@@ -190,4 +190,5 @@ def _never_negative(design: Design) -> bool:
 
 def _priors_of(spec: Spec) -> list[tuple[Prior, ...]]:
     coefficients = [r.coefficients.priors for r in spec.regressions]
+    coefficients.append(tuple(effect.prior for effect in spec.effect_priors))
     return coefficients + [s.priors for r in spec.regressions for s in r.scalars.values()]

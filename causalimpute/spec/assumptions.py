@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,8 +14,9 @@ from causalimpute.exceptions import CausalImputeError, listing
 from causalimpute.families import FAMILIES, Family, check_support, family_for
 from causalimpute.parallel import serial_blas
 from causalimpute.priors import Prior, support
+from causalimpute.spec.effect_priors import EffectPrior, split_effect_priors
 from causalimpute.spec.regression import Regression, build_regression
-from causalimpute.spec.resolution import lay_over
+from causalimpute.spec.resolution import DEFAULT, lay_over
 from causalimpute.spec.scales import only_joint_residuals
 
 type PriorsArgument = Mapping[str, Any] | str | None
@@ -27,11 +29,41 @@ class Spec:
     variance: str
     regressions: tuple[Regression, ...]
     family_is_default: bool = False  # whether the user left the choice to us
+    effect_priors: tuple[EffectPrior, ...] = ()
+
+    @property
+    def indirect_priors(self) -> list[EffectPrior]:
+        """The priors on effects that are not simply a coefficient's."""
+        return [effect for effect in self.effect_priors if not effect.is_coefficient]
 
     def with_priors(self, priors: PriorsArgument) -> Spec:
         """The same model with `priors` laid over those in force. It costs nothing per row."""
         if priors is None:
             return self
+        new, rest = split_effect_priors(self.design, self.family, self.regressions[0], priors)
+        effects = {e.coefficient: e for e in (*self.effect_priors, *new)}
+        marks = {j: copy(e.prior if e.is_coefficient else DEFAULT) for j, e in effects.items()}
+        spec = self.with_coefficient_priors(marks)._laid_over(rest)  # noqa: SLF001
+        # A later prior on an arm's coefficient replaces the mark, and so the one on its effect.
+        in_force = spec.regressions[0].coefficients.priors
+        kept = tuple(e for j, e in effects.items() if in_force[j] is marks[j])
+        if twice := [effect for effect in new if effect not in kept]:
+            raise CausalImputeError(
+                f"The priors of {twice[0].kind!r} and of the coefficient "
+                f"{self.design.coefs[twice[0].coefficient]!r} describe one effect. Keep one."
+            )
+        return replace(spec, effect_priors=kept)
+
+    def with_coefficient_priors(self, priors: Mapping[int, Prior]) -> Spec:
+        """With these priors, by position, on the first part's coefficients."""
+        if not priors:
+            return self
+        first, *others = self.regressions
+        chosen = tuple(priors.get(j, own) for j, own in enumerate(first.coefficients.priors))
+        first = replace(first, coefficients=replace(first.coefficients, priors=chosen))
+        return replace(self, regressions=(first, *others))
+
+    def _laid_over(self, priors: PriorsArgument) -> Spec:
         nested = tuple(r.part.prefix.rstrip("_") for r in self.regressions if r.part.prefix)
         regressions = []
         for regression in self.regressions:
@@ -76,6 +108,9 @@ class Spec:
                     texts.append(regression.variables[name].fixed_prior or f"{prior}{cut}")
             for variable in regression.variables.values():
                 labels += self.labelled(regression, variable.labels)
+        for effect in self.effect_priors:
+            labels[effect.coefficient] = effect.label(self.design)
+            texts[effect.coefficient] = str(effect.prior)
         return pd.Series(texts, pd.Index(labels, name=""), name="prior")
 
     def coef_labels(self, regression: Regression) -> list[str]:

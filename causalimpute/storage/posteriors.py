@@ -12,6 +12,7 @@ from causalimpute.families.ranks import Ranks
 from causalimpute.posterior import Posterior, Run, Settings
 from causalimpute.priors import Prior, checked
 from causalimpute.spec import Coefficients, Regression, Scalars, Spec
+from causalimpute.spec.effect_priors import EffectPrior
 from causalimpute.spec.regression import restore_regression
 from causalimpute.storage import surfaces
 from causalimpute.storage.container import Arrays, Json
@@ -29,6 +30,9 @@ def write(posterior: Posterior, arrays: Arrays) -> Json:
         "ranks": spec.family.ranks and _write_ranks(spec.family.ranks, arrays),
         "variance": spec.variance,
         "parts": {r.part.prefix: _write_regression(r, arrays) for r in spec.regressions},
+        "effect_priors": [
+            vars(effect) | {"prior": _write_priors([effect.prior])} for effect in spec.effect_priors
+        ],
         "run": {
             "sampler": run.sampler,
             "changed_model": run.changed_model,
@@ -67,8 +71,12 @@ def read(manifest: Json, design: Design, arrays: Arrays, family: Family | None =
         for key in ("values", "statistics")
     )
     family_is_default = manifest.get("family_is_default", False)  # format 1 did not record it
+    effects = tuple(
+        EffectPrior(**entry | {"prior": _read_priors(entry["prior"])[0]})
+        for entry in manifest.get("effect_priors", ())
+    )
     return Posterior(
-        Spec(design, family, manifest["variance"], regressions, family_is_default),
+        Spec(design, family, manifest["variance"], regressions, family_is_default, effects),
         Run(values, statistics, run["sampler"], settings, run.get("changed_model", False)),
     )
 
