@@ -10,6 +10,7 @@ import pandas as pd
 from formulaic.utils.context import capture_context
 
 from causalimpute.arrays import Array
+from causalimpute.checks.importance import Importance
 from causalimpute.checks.predictive import Check
 from causalimpute.display.report import Report, Reported
 from causalimpute.effects import prediction
@@ -153,7 +154,7 @@ class Results(Fitted, Reported):
 
     @property
     def sampler(self) -> str:
-        """``"direct"``, ``"glm"``, ``"nuts"``, ``"pymc"``, two for a hurdle, or ``"user"``."""
+        """The one that `Model.fit` used, such as ``"direct"``; two for a hurdle; or ``"user"``."""
         model = self.outcome_model
         return model.run.sampler if isinstance(model, Posterior) else "user"
 
@@ -231,6 +232,17 @@ class Results(Fitted, Reported):
     def plot_effect(self, covariate: str, ax: Axes | None = None, *, prob: float = 0.95) -> Axes:
         """Plot `effect_curve` over the covariate's range."""
         return self.effect_curve(covariate).plot(ax, prob=prob)
+
+    def importance(self, *, prob: float = 0.95) -> Importance:
+        """Which covariates of ``flex()`` move the outcome under control, and which the effect.
+
+        Examples
+        --------
+        >>> res = ci.Model("re78 ~ treat * flex(age, educ)", nsw).fit(random_seed=1)
+        >>> res.importance().to_frame().loc["effect"].shape
+        (2, 4)
+        """
+        return Importance(self._posterior("importance()"), prob)
 
     def save(self, path: str | PathLike[str], *, keep: str | Iterable[str] = ()) -> None:
         """Write one netCDF file for `load` or ArviZ. An earlier file is replaced only when done.

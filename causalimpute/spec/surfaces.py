@@ -62,9 +62,12 @@ class SurfaceEffects(Term):
     def coords(self) -> Coords:
         return {f"{self.name}_column": pd.RangeIndex(len(self.surface.source))}
 
+    def inputs(self, basis: Array) -> Array:
+        return inputs_of(self.design_inputs, self.propensity, basis)
+
     def columns(self, basis: Array) -> Array:
         """(columns, units)."""
-        return self.surface.columns(inputs_of(self.design_inputs, self.propensity, basis))
+        return self.surface.columns(self.inputs(basis))
 
     def on_columns(self, values: Values) -> Array:
         """The coefficients of the columns: (arms, draws, columns)."""

@@ -59,6 +59,13 @@ class Features:
             for product in self.pieces.tolist()
         ]
 
+    @property
+    def inputs(self) -> Array:
+        return self.pieces[:, :, 0]
+
+    def take(self, columns: Array) -> Features:
+        return Features(self.pieces[columns], self.limits)
+
     def __len__(self) -> int:
         return len(self.pieces)
 

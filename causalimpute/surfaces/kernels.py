@@ -11,12 +11,12 @@ import math
 import numpy as np
 
 from causalimpute.arrays import Array
-from causalimpute.families.elementary import loop as compiled
+from causalimpute.families.elementary import loop
 
 _HOPELESS = -12.0  # log odds, against the feature in place, below which a rival is passed over
 
 
-@compiled
+@loop
 def sweep(table: Array, on: Array, j: int) -> Array:
     """Switch feature `j`, in place. Only the lower triangle is kept."""
     size = len(table)
@@ -34,7 +34,7 @@ def sweep(table: Array, on: Array, j: int) -> Array:
     return table
 
 
-@compiled
+@loop
 def flip(table: Array, on: Array, variance: Array, prior: Array, order: Array, u: Array) -> Array:
     """Propose to switch each feature in turn. Gives each one's log odds of being on."""
     odds = np.empty(len(on))
@@ -48,7 +48,7 @@ def flip(table: Array, on: Array, variance: Array, prior: Array, order: Array, u
     return odds
 
 
-@compiled
+@loop
 def swap(table: Array, on: Array, variance: Array, prior: Array, chosen: Array, u: Array) -> Array:
     """Draw each chosen feature's replacement from itself and all that are off.
 
