@@ -70,10 +70,15 @@ def _replicate(posterior: OutcomeModel, arm: int, max_units: int) -> _Arm:
 
     def work(draws: slice) -> Array:
         p = posterior.parameters(units, arm, draws)
-        scores = generator(seed, Stream.CHECKS, arm, draws.start).standard_normal(p["eta"].shape)
-        return _describe(posterior.family.from_score(scores, p), ranks)
+        rng = generator(seed, Stream.CHECKS, arm, draws.start)
+        y = posterior.family.from_score(rng.standard_normal(p["eta"].shape), p)
+        if follow_up is not None:  # a replication is censored too, and read as the data are
+            y = np.array([follow_up.censor_alike(row, rng).equivalent_sample() for row in y])
+        return _describe(y, ranks)
 
-    observed = _describe(rows.y[None, members], ranks)[0]
+    follow_up = rows.follow_up and rows.follow_up.take(members)
+    y = rows.y[members] if follow_up is None else follow_up.equivalent_sample()
+    observed = _describe(y[None], ranks)[0]
     replicated = posterior.over_draws(size, work, "Replicating")
     return _Arm(posterior.design.arms[arm], size, ranks, observed, replicated)
 

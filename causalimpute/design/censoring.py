@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -43,13 +43,16 @@ class KaplanMeier:
         """The units censored at the last time, who have no one to pass their weight to."""
         return ~self._event & (self._code == len(self.times) - 1)
 
-    def pseudo_values(self, f: Callable[[Array], Array]) -> Array:
-        """The estimate of the mean of `f(T)`, plus each unit's influence on it.
+    def quantile(self, levels: Array) -> Array:
+        return np.r_[self.times, np.inf][np.searchsorted(1 - self.survival, levels)]
 
-        These are the infinitesimal jackknife's. Their mean is the estimate, their spread gives
-        Greenwood's variance, and without censoring they are `f(T)` itself.
+    def pseudo_values(self, values: Array) -> Array:
+        """The estimate of the mean of some `f(T)`, plus each unit's influence on it.
+
+        `values` are those of `f` at `times` and then beyond them. This is the infinitesimal
+        jackknife: the mean is the estimate, the spread gives Greenwood's variance, and without
+        censoring a unit's pseudo-value is its own `f(T)`.
         """
-        values = np.asarray(f(np.r_[self.times, np.inf]), float)
         chances = np.r_[self._before * self._hazard, self.survival[-1]]
         totals = np.cumsum((chances * values)[::-1])[::-1]
         later = totals[1:] / np.maximum(self.survival, 1e-300)  # the mean among the survivors
@@ -79,24 +82,63 @@ class FollowUp:
 
     @cached_property
     def restricted(self) -> FollowUp:
-        """The follow-up of the time restricted to the horizon."""
-        return FollowUp(np.minimum(self.time, self.horizon), ~self.censored, self.horizon)
+        """With all who outlive the horizon given one event, the instant after it."""
+        outlive = np.where(self.event, self.time > self.horizon, self.time >= self.horizon)
+        time = np.where(outlive, np.nextafter(self.horizon, np.inf), self.time)
+        return FollowUp(time, ~self.censored, self.horizon)
 
     @cached_property
     def recorded(self) -> Array:
         """The restricted time, or minus the time of censoring."""
-        return np.where(self.censored, -np.maximum(self.time, 1e-300), self.restricted.time)
-
-    def curves(self, cell: Array, mass: Array | None) -> Iterator[tuple[Array, KaplanMeier]]:
-        """For each cell with an outcome, its units and their estimate."""
-        mass, cells = np.ones(len(cell)) if mass is None else mass, cell.max() + 1
-        for own in members_of(np.where(np.isnan(self.time), cells, cell), cells):
-            if len(own):
-                yield own, KaplanMeier(self.time[own], self.event[own], mass[own])
+        known = np.minimum(self.time, self.horizon)
+        return np.where(self.censored, -np.maximum(self.time, 1e-300), known)
 
     def restricted_means(self, cell: Array, mass: Array | None) -> Array:
         """Pseudo-values of the restricted time: their mean in a cell is its curve's area."""
-        pseudo = np.full(len(cell), np.nan)
-        for own, curve in self.restricted.curves(cell, mass):
-            pseudo[own] = curve.pseudo_values(lambda t: np.minimum(t, self.horizon))
+        return CellCurves(self, cell, mass).pseudo_values(lambda time, _: time)
+
+    def censor_alike(self, times: Array, rng: np.random.Generator) -> FollowUp:
+        """Other restricted times of one arm's units, censored as theirs were or might have been."""
+        own = self.restricted
+        watched = KaplanMeier(own.time, self.censored, np.ones(len(times)))
+        level = watched.survival[np.searchsorted(watched.times, own.time)] * rng.random(len(times))
+        limit = np.where(self.censored, own.time, watched.quantile(1 - level))
+        return FollowUp(np.minimum(times, limit), times <= limit, self.horizon)
+
+    def equivalent_sample(self) -> Array:
+        """As many uncensored restricted times, with the Kaplan-Meier distribution of these."""
+        own, size = self.restricted, len(self.time)
+        curve = KaplanMeier(own.time, own.event, np.ones(size))
+        return np.minimum(curve.quantile((np.arange(size) + 0.5) / size), self.horizon)
+
+
+class CellCurves:
+    """The Kaplan-Meier estimate of each cell of units, such as an arm or its part of a subgroup."""
+
+    def __init__(self, follow_up: FollowUp, cell: Array, mass: Array | None) -> None:
+        time, event, cells = follow_up.restricted.time, follow_up.restricted.event, cell.max() + 1
+        mass, self._follow_up = np.ones(len(cell)) if mass is None else mass, follow_up
+        self._members = members_of(np.where(np.isnan(time), cells, cell), cells)
+        self.curves = {
+            c: KaplanMeier(time[own], event[own], mass[own])
+            for c, own in enumerate(self._members)
+            if len(own)
+        }
+
+    def pseudo_values(self, f: Callable[[Array, Any], Array], restrict: bool = True) -> Array:
+        """Those of `f(time, cell)`, with the time restricted to the horizon or as it is."""
+        pseudo = np.full(len(self._follow_up.time), np.nan)
+        for c, curve in self.curves.items():
+            times = np.r_[curve.times, np.inf]
+            times = np.minimum(times, self._follow_up.horizon) if restrict else times
+            pseudo[self._members[c]] = curve.pseudo_values(np.asarray(f(times, c), float))
         return pseudo
+
+    def redistributed(self) -> tuple[Array, Array]:
+        """Restricted times, and weights under which they have each cell's estimated curve."""
+        time, horizon = self._follow_up.time.copy(), self._follow_up.horizon
+        weights = np.zeros(len(time))
+        for c, curve in self.curves.items():
+            weights[self._members[c]] = curve.weights
+            time[self._members[c][curve.outlasts]] = horizon
+        return np.minimum(time, horizon), weights

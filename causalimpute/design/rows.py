@@ -84,6 +84,13 @@ class Rows:
         return np.where(np.isnan(self.y), np.nan, self.follow_up.recorded)
 
     @property
+    def known(self) -> Array:
+        """The outcomes, with NaN for those that are missing or censored."""
+        return (
+            self.y if self.follow_up is None else np.where(self.recorded < 0, np.nan, self.recorded)
+        )
+
+    @property
     def sizes(self) -> Array:
         """The number of units in each row."""
         return np.ones(len(self.y), np.int64) if self.count is None else self.count

@@ -222,6 +222,9 @@ class Review:
             own = np.flatnonzero((rows.arm == k) & ~np.isnan(rows.y))
             p = model.parameters(rows.units.take(own), k, draws)
             y[:, own] = model.family.from_score(rng.standard_normal((count, len(own))), p)
+            for row in y if rows.follow_up is not None else ():
+                censored = rows.follow_up.take(own).censor_alike(row[own], rng)
+                row[own] = censored.restricted_means(sets.codes()[own], None)
         estimators = [Estimator(sets.design, sets.subgroups, t, predictions) for t in sets.targets]
         return np.array([by_set([e.of(row).effect_variance for e in estimators]) for row in y])
 

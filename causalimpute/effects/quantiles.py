@@ -6,6 +6,7 @@ so it has a design-based error, which the arm's quantile function turns into out
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -14,6 +15,7 @@ import numpy as np
 from scipy import special
 
 from causalimpute.arrays import Array, Stream, generator
+from causalimpute.design.censoring import CellCurves
 from causalimpute.design.triangle import members_of
 from causalimpute.effects.design_based import response
 from causalimpute.effects.design_based.estimator import Estimator
@@ -88,20 +90,24 @@ class Distribution:
 class Quantiles:
     def __init__(self, sets: Sets, draws: int, seed: int, inflation: Array | float = 1.0) -> None:
         """`inflation` multiplies the errors, for clusters that the design does not show."""
-        self.sets, self.draws, self.seed, self._inflation = sets, draws, seed, inflation
+        self.sets, self.draws, self.seed, self.inflation = sets, draws, seed, inflation
         rows, self.arms = sets.design.rows, len(sets.design.arms)
         self._cell = sets.codes() * self.arms + rows.arm
-        self._estimator, weights = _weighted(sets)
-        members, sizes = members_of(self._cell, sets.count * self.arms), rows.sizes
+        self.estimator, weights = _weighted(sets)
+        self._members, sizes, y = members_of(self._cell, sets.count * self.arms), rows.sizes, rows.y
+        self._curves = rows.follow_up and CellCurves(rows.follow_up, self._cell, rows.mass)
+        if self._curves is not None:
+            y, uncensoring = self._curves.redistributed()
+            weights = weights * uncensoring
         self.distributions = [
-            Distribution(rows.y[own], weights[own], sizes[own]) for own in members
+            Distribution(y[own], weights[own], sizes[own]) for own in self._members
         ]
         self._known: dict[float, tuple[Array, Array]] = {}
 
     @property
     def is_reweighted(self) -> bool:
         """Whether the quantiles also rest on a model of who was seen in each arm."""
-        return self._estimator.weight is not None or self.sets.design.propensity is not None
+        return self.estimator.weight is not None or self.sets.design.propensity is not None
 
     def plotted_levels(self) -> Array:
         """From 0.05 to 0.95, or so far through the rest where most outcomes are tied at the least.
@@ -113,6 +119,16 @@ class Quantiles:
         if not 0.5 < tied < 1 - 1e-9:
             return _PLOTTED_LEVELS
         return tied + (1 - tied) * np.r_[-0.1, 0, _PLOTTED_LEVELS]
+
+    def values_of(self, f: Callable[[Array, int], Array], restrict: bool = True) -> Array:
+        """Each row's `f(outcome, cell)`, or under censoring its pseudo-value. NaN if missing."""
+        if self._curves is not None:
+            return self._curves.pseudo_values(f, restrict)
+        y = self.sets.design.rows.y
+        values = np.empty(len(y))
+        for cell, own in enumerate(self._members):
+            values[own] = f(y[own], cell)
+        return np.where(np.isnan(y), np.nan, values)
 
     def supported(self, level: float) -> Array:
         """For each subgroup, whether every arm has an outcome to each side of the level."""
@@ -141,26 +157,24 @@ class Quantiles:
 
     @serial_blas()
     def _draw(self, level: float) -> tuple[Array, Array]:
-        y, shape = self.sets.design.rows.y, (self.sets.count, self.arms)
+        shape = self.sets.count, self.arms
         splits = [own.split(level) if own.size else (0, 0, 0) for own in self.distributions]
         value, mass, part = np.array(splits, float).T
-        below = (y < value[self._cell]) + (y == value[self._cell]) * part[self._cell]
-        found = self._estimator.of(np.where(np.isnan(y), np.nan, below))
+        below = self.values_of(lambda y, cell: (y < value[cell]) + (y == value[cell]) * part[cell])
+        found = self.estimator.of(below)
 
         # Ties at the value were split evenly. Splitting them at random would add this variance.
         sizes = np.array([max(own.size, 1) for own in self.distributions])
         ties = (mass * part * (1 - part) / sizes).reshape(shape)
         # Among independent units a share's variance is known, and needs no t.
-        grouped = bool(self._estimator.assignment.sampled)
+        grouped = bool(self.estimator.assignment.sampled)
         dof = np.where(grouped & (found.variance > ties), found.dof, 1e9)
         found = replace(found, variance=found.variance + ties, dof=dof, skewness=0 * ties)
         errors = found.errors(
             _brownian_bridge(level, (2, self.draws, *shape), self.seed),
             generator(self.seed, Stream.BOOTSTRAP, 4),
         )
-        levels = Link(True, True).add(
-            np.array(level), errors * self._inflation + level - found.mean
-        )
+        levels = Link(True, True).add(np.array(level), errors * self.inflation + level - found.mean)
         columns = zip(self.distributions, levels.reshape(self.draws, -1).T)
         draws = [own.quantile(at) if own.size else 0 * at for own, at in columns]
         estimable = self.supported(level) & (found.sampled >= 2).all(axis=1)

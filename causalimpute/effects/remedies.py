@@ -64,12 +64,17 @@ def other_families(model: OutcomeModel) -> str:
     """The families that can take the outcome, those that suit it most closely first."""
     if not model.design.formula or model.design.in_memory is None:
         return ""
+    if model.family.ranks is not None:  # no family takes more shapes
+        return f"Try more terms in the formula, crossed with {quoted(model.design.treatment)}."
     y = model.design.rows.y[~np.isnan(model.design.rows.y)]
     others = [
         f'"{name}"'
         for name, family in FAMILIES.items()
         if name != model.family.name and family.in_support(y).all()
     ]
+    design = model.design
+    if not design.outcome_levels and design.exposure is None and design.received is None:
+        others = ['"semiparametric" (which learns the shape)', *others[:2]]
     return f"Try family={' or '.join(others[:3])}, or more terms in the formula."
 
 

@@ -16,7 +16,7 @@ from scipy import special
 from causalimpute.arrays import Array
 
 MOST_PIECES = 48
-_MOST_EVEN_PIECES = 20
+_MOST_EVEN_PIECES = 24
 _POINT_MASS, _FEWEST_TIED = 0.04, 3  # of an arm's units
 _MISFIT = 1.2  # a Kolmogorov statistic within a piece
 _MOST_CANDIDATES = 2000
@@ -148,7 +148,8 @@ def _choose_knots(table: Array, edges: Array) -> Array:
     """Evenly spread knots, one to each side of a point mass, and more wherever an arm bends."""
     sizes, last = table.sum(axis=(1, 2)), len(edges) - 1
     # Halfway between equal shares and equal widths, so that the tails have pieces of their own.
-    pieces = int(np.clip(1.8 * table[:, 0].sum(axis=1).mean() ** (1 / 3), 3, _MOST_EVEN_PIECES))
+    inner = table[:, 0, 1:-1].sum(axis=1).mean()  # an arm's units between the extreme values
+    pieces = int(np.clip(2.5 * inner ** (1 / 3), 3, _MOST_EVEN_PIECES))
     if last <= pieces:
         return np.arange(len(edges))
     spread = special.ndtr(edges / np.sqrt(2))

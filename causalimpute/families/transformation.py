@@ -74,9 +74,9 @@ class Semiparametric(Likelihood):
         return self.ranks
 
     def parameters(self, unit: float) -> tuple[Parameter, ...]:
-        # The prior is worth one unit in each piece of each arm, as in a uniform Dirichlet.
+        # The prior is worth half a unit in each piece of each arm, like Jeffreys' for shares.
         pieces = 0 if self.ranks is None else len(self.ranks.knots) - 1
-        default = Prior("Exponential", scale=unit)
+        default = Prior("Gamma", alpha=0.5, beta=0.5 / unit)
         return (Parameter("steepness", default, log_flat_is_proper=False, pieces=pieces),)
 
     def calibrate(

@@ -122,12 +122,15 @@ class CompletedTable:
         ``effect[label]``. For a model of a Dask frame, the result is a lazy Dask frame.
 
         Under ``weights=`` a row's outcome is the mean over its units, and under ``trials=`` it is
-        their number of events.
+        their number of events. A censored unit has no ``observed`` time, but a ``censored_at``.
         """
         summarise = partial(summarise_units, prob=(prob := check_coverage(prob)))
         if (source := self._design.partitions) is not None and self._gaussian_sums is not None:
             return lazy_frame(source, self._gaussian_sums, self._assumptions, summarise)
-        return self._frame(prob)
+        frame, follow_up = self._frame(prob), self._design.rows.follow_up
+        if follow_up is not None:
+            frame.insert(2, "censored_at", np.where(follow_up.censored, follow_up.time, np.nan))
+        return frame
 
     def plot_units(self, units: Any = None, ax: Axes | None = None, *, prob: float = 0.95) -> Axes:
         """Plot the intervals of unit effects, ranked if there are too many to name.
@@ -164,7 +167,7 @@ class CompletedTable:
         rows, design = self._design.rows, self._design
         return plot_missing_outcomes(
             self._gather(positions, None),
-            np.where(np.isnan(rows.y), -1, rows.arm)[rows.leading][positions],
+            np.where(np.isnan(rows.known), -1, rows.arm)[rows.leading][positions],
             rows.index[positions],
             [f"{design.treatment} = {arm}" for arm in design.arms],
             f"Missing outcomes ({self._assumptions.copula.label})",
@@ -286,11 +289,11 @@ class CompletedTable:
 def summarise_units(tables: Tables, prob: float, positions: Array | None = None) -> pd.DataFrame:
     design, rows = tables.model.design, tables.rows
     chosen = slice(None) if positions is None else positions
-    y, arm = rows.y[chosen], rows.arm[chosen]
+    y, arm = rows.known[chosen], rows.arm[chosen]
     summaries = np.empty((len(y), 2 * tables.arms - 1, 3))
 
     def summarise(where: Array, table: Array) -> None:
-        own = -1 if np.isnan(y[where[0]]) else arm[where[0]]
+        own = -1 if np.isnan(y[where]).any() else arm[where[0]]
         for piece in blocks(len(where), 64):
             rows = where[piece]
             for k in range(tables.arms):

@@ -38,7 +38,7 @@ def row_outcomes(
     if rows.source is None:
         sums /= rows.sizes[distinct, None, None]
     # Adding up and dividing would leave rounding error in what was observed.
-    y, arm = rows.per_row(rows.y)[distinct], rows.arm[rows.leading][distinct]
+    y, arm = rows.per_row(rows.known)[distinct], rows.arm[rows.leading][distinct]
     seen = np.flatnonzero(~np.isnan(y))
     sums[seen, arm[seen]] = y[seen, None]
     return sums[again].transpose(1, 2, 0)
@@ -72,5 +72,5 @@ def summarise_rows(
         summaries.append(np.stack([mean_and_interval(draws, prob) for draws in columns], axis=1))
     frame = unit_frame(design, np.concatenate(summaries), rows.index[positions])
     frame.insert(0, "arm", arm_index(design)[rows.arm[rows.leading][positions]].array)
-    frame.insert(1, "observed", rows.per_row(rows.y)[positions])
+    frame.insert(1, "observed", rows.per_row(rows.known)[positions])
     return frame

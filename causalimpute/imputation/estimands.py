@@ -133,26 +133,43 @@ class Imputation(CompletedTable, Reported):
         return self._shares(shares, sets, {}, f"share with an effect above {threshold:g}", others)
 
     def shares(
-        self, *, event_is_good: bool | None = None, by: Any = None, versus: Any = None
+        self,
+        *,
+        event_is_good: bool | None = None,
+        higher_is_better: bool | None = None,
+        by: Any = None,
+        versus: Any = None,
     ) -> Estimate:
         """For a binary outcome, the shares of units whose event is ``caused`` by the treatment,
         ``prevented`` by it, or ``unchanged``.
 
-        If you say whether the event is good, they are ``helped``, ``harmed`` and ``unaffected``.
+        For an ordinal, semiparametric or censored one, those whose outcome is ``higher``,
+        ``lower`` or ``unchanged``. If you say whether the event is good, or a higher outcome
+        better, they are ``helped``, ``harmed`` and ``unaffected``.
         """
-        if not self._model.family.binary or not self._assumptions.noise:
+        family = self._model.family
+        if not (family.binary or family.ranks) or not self._assumptions.noise:
             raise CausalImputeError(
-                "shares() needs a binary outcome, imputed with noise. Use share_above()."
+                "shares() needs a binary outcome, or an ordinal or semiparametric one, imputed "
+                "with noise. Use share_above()."
             )
-        signs, labels = (1, -1, 0), ["caused", "prevented", "unchanged"]
-        if event_is_good is not None:
-            signs = signs if check_flag("event_is_good", event_is_good) else (-1, 1, 0)
+        signs = (1, -1, 0)
+        labels = [*(("caused", "prevented") if family.binary else ("higher", "lower")), "unchanged"]
+        if event_is_good is not None and (higher_is_better is not None or not family.binary):
+            raise CausalImputeError(
+                "event_is_good= is for a binary outcome. Pass higher_is_better= alone."
+            )
+        if (good := higher_is_better if event_is_good is None else event_is_good) is not None:
+            name = "higher_is_better" if event_is_good is None else "event_is_good"
+            signs = signs if check_flag(name, good) else (-1, 1, 0)
             labels = ["helped", "harmed", "unaffected"]
         base, others = self._contrasts.pair(versus)
         sets = Sets.of(self._design, by, by_arm=False)
 
         def kinds(table: Array) -> Array:
-            return np.stack([table[k] - table[base] == sign for k in others for sign in signs])
+            return np.stack(
+                [np.sign(table[k] - table[base]) == sign for k in others for sign in signs]
+            )
 
         shares = self._average(kinds, sets).reshape(-1, len(others), len(signs), sets.count)
         shares = shares.swapaxes(2, 3)

@@ -51,6 +51,7 @@ class Tables:
         self.model, self.assumptions, self.rows = model, assumptions, rows
         self.totals, self.partition, self.arms = totals, partition, len(model.design.arms)
         self.row = np.arange(len(rows.y)) if rows.count is None else rows.row_of_units()
+        self._recorded = rows.recorded
         self.size, strata = len(self.row), rows.stratum(self.arms)
         self.groups = members_of(strata, 2 * self.arms) if totals is None else totals.cells
         if totals is not None and totals.by_row:
@@ -81,6 +82,8 @@ class Tables:
     @property
     def observed(self) -> list[slice]:
         """For each arm, where in `order` its outcomes were observed, and so are in every draw."""
+        if self.rows.follow_up is not None:  # the censored lie among them
+            return [slice(0, 0)] * self.arms
         spans = [
             [chunk.span for chunk in self.chunks if chunk.stratum == k] for k in range(self.arms)
         ]
@@ -171,5 +174,5 @@ class Tables:
         rows, stream = self.row[chunk.members], (self.partition, chunk.number)
         if self.totals is not None:
             return self.totals.tiler(rows, self._shares[chunk.group][chunk.within], stream)
-        units, y = self.rows.units.take(rows), self.rows.y[rows]
+        units, y = self.rows.units.take(rows), self._recorded[rows]
         return Tiler(self.model, self.assumptions, units, y, chunk.stratum, None, stream)

@@ -76,6 +76,7 @@ class Tiler:
         self.stratum, self.share, self.stream = stratum, share, stream
         self.family, self.arms = model.family, len(model.design.arms)
         self._gaussian: _Gaussian | None = None
+        self._censored = np.flatnonzero(y < 0) if model.design.horizon is not None else np.empty(0)
         linear, plain = model.linear, assumptions.noise and assumptions.shift is None
         if linear is not None and linear.sigma is not None and plain and not units.groups:
             columns = np.vstack([units.basis.T, np.nan_to_num(y)])
@@ -106,6 +107,9 @@ class Tiler:
         if self.family.jumps and (own is not None or self.assumptions.shift is not None):
             uniform = rng.random(shape)
         score = None if own is None else self.family.to_score(self.y, own, uniform)
+        if own is not None and score is not None and len(self._censored):
+            beyond = self.family.from_score(score, own)[:, self._censored]
+            tile[self.stratum][:, self._censored] = beyond
         for i, k in enumerate(given.arms):
             z = _mixed(noise, given.root[:, i], i)
             if score is not None:
@@ -119,6 +123,9 @@ class Tiler:
         self, tile: Array, draws: slice, given: ConditionalNormal, rng: np.random.Generator
     ) -> None:
         own = self._own(given, draws)
+        if own is not None and len(self._censored):
+            beyond = self._conditional_mean(own, own, np.ones((1, 1)), rng)[:, self._censored]
+            tile[self.stratum][:, self._censored] = beyond
         for i, k in enumerate(given.arms):
             p, slope = self.model.parameters(self.units, k, draws), given.slope[:, i, None]
             tile[k] = self._conditional_mean(own, p, slope, rng)
@@ -127,8 +134,8 @@ class Tiler:
                 tile[k] += self._lost(k) * (shifted - tile[k])
 
     def _own(self, given: ConditionalNormal, draws: slice) -> Parameters | None:
-        """The parameters under the units' own arm, if their outcomes say anything of the others."""
-        if given.slope.any():
+        """The parameters under the units' own arm, if their outcomes bear on the unknown."""
+        if given.slope.any() or len(self._censored):
             return self.model.parameters(self.units, self.stratum, draws)
         return None
 

@@ -61,8 +61,13 @@ def estimate_means(
     if not all(can_weight(design, target) for target in targets):
         return []
     own_columns = design.exposure is not None or predictions is not None
+    own_columns |= design.horizon is not None and subgroups is not None
     if design.groupings or own_columns or design.weighting.sampling_weights or design.propensity:
-        y = design.rows.y
+        rows, y = design.rows, design.rows.y
+        if rows.follow_up is not None and subgroups is not None and subgroups.codes is not None:
+            # Each subgroup has a Kaplan-Meier curve of its own, since censoring may differ by it.
+            cell = subgroups.codes * len(design.arms) + rows.arm
+            y = rows.follow_up.restricted_means(cell, rows.mass)
         return [Estimator(design, subgroups, target, predictions).of(y) for target in targets]
 
     # The columns are the design's own, so its R factors give the regression.

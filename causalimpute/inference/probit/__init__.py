@@ -38,8 +38,8 @@ def _obstacle(regression: Regression) -> str | None:
         return "it has multilevel or flexible terms"
     if regression.coefficients.other_than_normal:
         return "a coefficient has a prior that is not normal"
-    if any(prior.name != "Exponential" for prior in regression.scalars["steepness"].priors):
-        return "a steepness has a prior that is not exponential"
+    if any(p.form != ("Gamma", ("alpha", "beta")) for p in regression.scalars["steepness"].priors):
+        return "a steepness has a prior other than Gamma(alpha, beta)"
     return None
 
 

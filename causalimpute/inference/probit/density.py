@@ -134,14 +134,15 @@ class Density:
 
 
 def log_posterior(regression: Regression, ranks: Ranks) -> Density:
-    """For normal or flat priors on the coefficients, and exponential ones on the steepnesses."""
+    """For normal or flat priors on the coefficients, and gamma ones on the steepnesses."""
     cells, known = regression.cells, regression.coefficients.normal_rows
-    rates = np.array([1 / p.params.get("scale", 1) for p in regression.scalars["steepness"].priors])
+    priors = regression.scalars["steepness"].priors
+    shapes, rates = (np.array([p.params[name] for p in priors]) for name in ("alpha", "beta"))
     pieces, code = len(ranks.knots) - 1, ranks.code(cells.y)
     sets = np.eye(len(rates)).reshape(-1, pieces, len(rates))
     pull = np.r_[known[:, -1] @ known[:, :-1], -rates]
     precision = block_diag(known[:, :-1].T @ known[:, :-1], np.zeros((len(rates),) * 2))
-    counts, intervals = np.zeros(len(rates)), []
+    counts, intervals = shapes - 1, []
 
     def columns(rows: Array, scores: Array) -> Array:
         return np.hstack([-cells.units.basis[rows], ranks.ramps(scores[code[rows]])])
