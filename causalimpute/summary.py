@@ -11,10 +11,12 @@ import pandas as pd
 from causalimpute.checks.overlap import extrapolation_note
 from causalimpute.design import Design
 from causalimpute.design.frames import describe_gaps
+from causalimpute.design.propensity import Propensity
 from causalimpute.display.report import Report
 from causalimpute.effects.contrasts import effect_label
 from causalimpute.effects.design_based import Assignment
 from causalimpute.effects.sets import Sets
+from causalimpute.effects.support import caveat
 from causalimpute.estimate import UNSTABLE_MEAN, Estimate
 from causalimpute.exceptions import CausalImputeError
 from causalimpute.fitted import Fitted
@@ -32,6 +34,12 @@ _LEVELS = (0.25, 0.5, 0.75)
 _WHAT_TO_REPORT = (
     "Report the population rows: they rest on random assignment alone. The conditional row also "
     "needs the model to be right, and the finite-sample rows need rho too."
+)
+
+_IF_NOT_RANDOM = (
+    "Report the population rows. They need every confounder to be among the covariates, which "
+    "confounding_sensitivity() varies, and either the formula or the propensity model to be right. "
+    "The conditional row needs the formula to be right, and the finite-sample rows need rho too."
 )
 
 type _Tables = dict[str, pd.DataFrame]
@@ -52,6 +60,8 @@ def _facts(design: Design, family: str) -> dict[str, str]:
         "Units by arm": f"{'; '.join(arms)}; in all {design.size:,}",
         "Family": family,
     }
+    if design.propensity is not None:
+        facts["Assignment"] = str(design.propensity)
     if design.groupings:
         groups = {grouping.name: len(grouping.levels) for grouping in design.groupings}
         facts["Groups"] = "; ".join(f"{name}: {count:,}" for name, count in groups.items())
@@ -122,13 +132,23 @@ def _stated_priors(spec: Spec) -> dict[str, str]:
 def describe_results(results: Fitted) -> Report:
     model, tables, notes = results.outcome_model, {}, []
     try:
-        effect = results.noting(notes).ate()
-        tables[_effect_title(model)] = _rows({"Population ATE": effect}, 0.95)
-        notes += effect.notes
+        tables[_effect_title(model)] = _rows(_headline(results.noting(notes), notes), 0.95)
     except CausalImputeError as error:  # showing a fit must not fail
         notes.append(str(error))
     notes.append("Ask for summary(), ate() or impute(rho).")
     return Report("Results", _fit_facts(model), tables, notes)
+
+
+def _headline(results: Fitted, notes: list[str]) -> dict[str, Estimate]:
+    """The ATE; without randomization also the ATT, and first any that alone is well supported."""
+    design, effects = results.outcome_model.design, {"ATE": results.ate()}
+    if isinstance(design.propensity, Propensity):
+        effects["ATT"] = results.att()
+        if caveat(design, "ATE") and caveat(design, "ATT") and not caveat(design, "ATC"):
+            effects["ATC"] = results.atc()
+    notes += dict.fromkeys(note for effect in effects.values() for note in effect.notes)
+    order = sorted(effects, key=lambda name: bool(caveat(design, name)))
+    return {f"Population {name}": effects[name] for name in order}
 
 
 def _effect_title(model: OutcomeModel) -> str:
@@ -137,7 +157,8 @@ def _effect_title(model: OutcomeModel) -> str:
 
 
 def summarise(results: Fitted, rho: Any, prob: float) -> Report:
-    model, notes = results.outcome_model, [_WHAT_TO_REPORT]
+    model = results.outcome_model
+    notes = [_IF_NOT_RANDOM if isinstance(model.design.propensity, Propensity) else _WHAT_TO_REPORT]
     results = results.noting(notes)
     tables = {_effect_title(model): _rows(_population(results, notes), prob)}
     tables |= _arms(results, prob)
@@ -157,7 +178,7 @@ def _population(results: Fitted, notes: list[str]) -> dict[str, Estimate]:
     """The rows that need no rho, with notes on what the population's rest on."""
     model, population = results.outcome_model, results.review.population
     design, everyone = model.design, Sets(model.design, by_arm=False)
-    rows = {"Population ATE": results.ate()}
+    rows = _headline(results, notes)
     found = population.means(everyone)
     notes += Assignment.of(design).describe()
     if not found.estimates:

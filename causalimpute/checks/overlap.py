@@ -12,12 +12,14 @@ from scipy.special import gammaln
 
 from causalimpute.arrays import Array
 from causalimpute.checks.allocation import check_allocation
+from causalimpute.checks.scores import Scores
 from causalimpute.design import Design
 from causalimpute.design.labels import is_numeric
 from causalimpute.design.weights import stand_ins
 from causalimpute.display.balance import plot_balance
 from causalimpute.display.regression_lines import plot_regression_lines
 from causalimpute.display.report import Report, Reported
+from causalimpute.effects.support import ESTIMANDS
 from causalimpute.exceptions import CausalImputeError, listing, unknown
 from causalimpute.model_free.balance import balance_table
 from causalimpute.model_free.covariates import Covariate, find_covariates
@@ -104,11 +106,12 @@ def _chance_beyond(beyond: int, size: int, total: int) -> float:
     return float(np.exp(logs @ [1, 1, -1, -1]))
 
 
-class Overlap(Reported):
+class Overlap(Scores, Reported):
     """The result of `Model.overlap`.
 
     An imputation is an extrapolation if, in some covariate, the unit lies outside the range of
-    the units observed in the arm that it is imputed under.
+    the units observed in the arm that it is imputed under. With ``propensity=`` or
+    ``known_propensity=`` there are also scores, weights and effective sizes.
 
     Attributes
     ----------
@@ -130,7 +133,8 @@ class Overlap(Reported):
 
     def __init__(self, design: Design, shares: Any = None) -> None:
         self.allocation = None if shares is None else check_allocation(design, shares)
-        self._design, self._covariates = design, find_covariates(design)
+        super().__init__(design)
+        self._covariates = find_covariates(design)
         flags = np.zeros((len(design.arms), len(design.rows.y)), bool)
         self._outside = np.zeros((len(design.arms), len(self._covariates)), int)
         for j, k, beyond in _outside(design, self._covariates):
@@ -143,12 +147,20 @@ class Overlap(Reported):
         self.share = _share(design, flags)
 
     def to_frame(self) -> pd.DataFrame:
-        """Balance against control: a row for each covariate, and for each arm if several."""
+        """Balance against control: a row for each covariate, and for each arm if several.
+
+        With a propensity, ``weighted_ate``, ``weighted_att`` and ``weighted_atc`` are the
+        normalized differences under each estimand's weights.
+        """
         tables = self._balance()
         return tables[0] if len(tables) == 1 else pd.concat(tables, keys=self._arms[1:])
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """Each covariate's normalized difference from control."""
+        """Each covariate's normalized difference from control; of two arms, also when weighted."""
+        if self._design.propensity and len(self._arms) == 2:
+            names = {"normalized_difference": "Unweighted"}
+            names |= {f"weighted_{name.lower()}": f"Weighted for the {name}" for name in ESTIMANDS}
+            return plot_balance(self.to_frame()[list(names)].rename(columns=names), ax)
         differences = [table["normalized_difference"] for table in self._balance()]
         return plot_balance(pd.concat(differences, axis=1, keys=self._labels[1:]), ax)
 
@@ -185,7 +197,9 @@ class Overlap(Reported):
         rows = self._design.rows
         return [
             balance_table(self._covariates, rows.arm == 0, rows.arm == k, count=rows.sizes).assign(
-                outside_control=self._outside[0], outside_treated=self._outside[k]
+                outside_control=self._outside[0],
+                outside_treated=self._outside[k],
+                **self._weighted_balance(self._covariates, k),
             )
             for k in range(1, len(self._arms))
         ]
@@ -211,13 +225,19 @@ class Overlap(Reported):
         design, count = self._design, round(self.share * _imputations(self._design))
         extrapolated = f"{count:,} of {_imputations(design):,} imputations ({self.share:.1%})"
         facts = describe(design) | {"Extrapolated": extrapolated}
-        tables, notes = {}, []
+        tables, notes = self._score_report()
         if self.allocation is not None:
-            tables["Arm"], notes = self.allocation.sizes, [self.allocation.verdict]
+            tables, notes = (
+                {"Arm": self.allocation.sizes} | tables,
+                [self.allocation.verdict, *notes],
+            )
         if not self._covariates:
             notes.append("The formula has no covariates to compare.")
             return Report("Overlap", facts, tables, notes)
         table = self.to_frame().round({"normalized_difference": 3, "variance_ratio": 3})
+        if len(weighted := table.filter(like="weighted_").round(3).T):
+            tables["Weighted norm. diff."] = weighted.rename(lambda name: name[-3:].upper()).T
+        table = table.drop(columns=weighted.index)
         table.columns = ["control", "treated", "norm. diff.", "var. ratio", "out C", "out T"]
         legend = (
             "The first two columns are means. Out C and out T count the units outside the range "

@@ -311,6 +311,7 @@ def assemble(
         exposure=formula.exposure,
         weighting=formula.weighting,
         sources=encoder.sources,
+        other_names=encoder.other_names,
         received=formula.received,
         columns=tuple(formula.columns),
         coefs=tuple(names),

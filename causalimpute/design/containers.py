@@ -74,6 +74,7 @@ class Design:
     weighting: Weighting = UNWEIGHTED
     propensity: Propensity | KnownPropensity | None = None
     sources: tuple[tuple[str, ...], ...] = ()  # the covariates behind each column of the basis
+    other_names: tuple[tuple[int, str, str], ...] = ()  # see `Encoder.other_names`
     received: str | None = None  # the column of what units took, which `Units.received` codes
     outcome_scores: dict[Any, float] = field(default_factory=dict)  # of an ordered categorical
     surfaces: tuple[SurfaceInputs, ...] = ()  # with any, the predictor is not linear in the basis
@@ -139,6 +140,13 @@ class Design:
         if self.in_memory is None or self.rows.sampling_weight is None:
             return self
         return replace(self, in_memory=replace(self.rows, sampling_weight=None), cache={})
+
+    def with_rows(self, rows: Rows) -> Design:
+        """The same columns and coding, on other rows."""
+        factors, counts = rows.factors(len(self.arms))[0], rows.counts(len(self.arms))
+        return replace(
+            self, in_memory=rows, factors=factors, counts=counts.reshape(2, -1), cache={}
+        )
 
     def arm_position(self, label: Any) -> int:
         if label not in self.arms:

@@ -57,6 +57,11 @@ class Columns:
             maps[arm, source, column] = multiplier
         return maps
 
+    @property
+    def in_basis(self) -> list[tuple[int, str, str]]:
+        """Each covariate's column in the basis, its name and its term, if no arm changes them."""
+        return [(b, self.names[c], self.terms[c]) for k, b, c, _ in self.entries if b and not k]
+
     def one_by_one(self) -> list[Columns]:
         return [
             Columns((name,), (term,), tuple((k, b, 0, m) for k, b, c, m in self.entries if c == j))
@@ -107,6 +112,12 @@ class Encoder:
         if self.formula.confounders:
             self.confounder_columns = self._lay_out(self.formula.confounders, row)
         return values
+
+    @property
+    def other_names(self) -> tuple[tuple[int, str, str], ...]:
+        """`Columns.in_basis` of the surfaces and the propensity, which have no coefficients."""
+        sets = filter(None, [*self.surface_columns, self.confounder_columns])
+        return tuple(dict.fromkeys(entry for columns in sets for entry in columns.in_basis))
 
     @property
     def sources(self) -> tuple[tuple[str, ...], ...]:

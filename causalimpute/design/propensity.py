@@ -69,7 +69,6 @@ class Propensity:
     """A multinomial logistic regression of the arm on columns of the basis."""
 
     terms: bool | str  # as given to `propensity=`
-    names: tuple[tuple[int, str, str], ...]  # if that was text: each basis column, name and term
     features: Features
     variance: Array  # of each feature's prior
     coefficients: Array  # (features, arms - 1)
@@ -124,11 +123,9 @@ def check_propensity(propensity: Any, known: Any) -> bool | str:
 @serial_blas()
 def fit_propensity(encoder: Encoder, rows: Rows, terms: bool | str) -> Propensity:
     """On the `terms`; or on all the basis, and on what curves, products and sites it needs."""
-    names: tuple[tuple[int, str, str], ...] = ()
     columns, others = np.arange(1, rows.units.basis.shape[1]), int(rows.arm.max())
     if (own := encoder.confounder_columns) is not None:
-        names = tuple((b, own.names[c], own.terms[c]) for k, b, c, _ in own.entries if b and not k)
-        columns = np.array([column for column, _, _ in names], np.intp)
+        columns = np.array([column for column, _, _ in own.in_basis], np.intp)
     if not len(columns):
         raise CausalImputeError(
             "propensity= has no covariate to model assignment on. Add the confounders to the "
@@ -153,7 +150,7 @@ def fit_propensity(encoder: Encoder, rows: Rows, terms: bool | str) -> Propensit
     kept, variance, start = select(features(units), arm, weight[chosen], variance, features.groups)
     thinning = np.log(np.bincount(rows.arm) / np.bincount(arm))
     start[0] += thinning[1:] - thinning[0]
-    return Propensity(terms, names, features.take(kept), variance, start).refitted(rows)
+    return Propensity(terms, features.take(kept), variance, start).refitted(rows)
 
 
 def _weights(rows: Rows) -> Array:

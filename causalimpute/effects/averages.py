@@ -11,7 +11,7 @@ import pandas as pd
 
 from causalimpute.arrays import Array
 from causalimpute.effects.contrasts import Contrasts, attrition_shift
-from causalimpute.effects.design_based.weighting import can_weight
+from causalimpute.effects.design_based.weighting import NEEDS_EVERY_CHANCE, can_weight
 from causalimpute.effects.evidence import Evidence
 from causalimpute.effects.expected import expected_means, shifted
 from causalimpute.effects.misfit import Review
@@ -126,11 +126,7 @@ class AverageEffects:
 
         def means(sets: Sets) -> Array:
             if sets.by_arm and not can_weight(self._design, 0):
-                raise CausalImputeError(
-                    "With three arms or more, the population ATT and ATC need every unit's chance "
-                    "of every arm, and known_propensity= gives one. Use ate(), or name the columns "
-                    'that set the chances, as propensity="C(block)".'
-                )
+                raise CausalImputeError(NEEDS_EVERY_CHANCE)
             draws = population.means(sets).draws
             return draws.copy() if amounts is None else population.shifted(sets, draws, amounts)
 

@@ -222,6 +222,19 @@ def _with_subgroups(estimate: Estimate, sets: Sets, over: list[int], overall: Es
     return replace(estimate, sizes=sizes, overall=overall)
 
 
+def chosen_pair(design: Design, arm: Any, versus: Any, call: str) -> tuple[int, int]:
+    """For a call that compares just two arms, their positions. `arm` may be implied."""
+    base = 0 if versus is None else design.arm_position(versus)
+    others = [label for k, label in enumerate(design.arms) if k != base]
+    if arm is None and len(others) == 1:
+        arm = others[0]
+    if arm is None or design.arm_position(arm) == base:
+        raise CausalImputeError(
+            f"{call}() compares {design.arms[base]!r} with one arm=. Choose from {listing(others)}."
+        )
+    return design.arm_position(arm), base
+
+
 def arm_index(design: Design) -> pd.Index:
     return pd.Index(design.arms, tupleize_cols=False)
 

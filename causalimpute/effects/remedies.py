@@ -47,7 +47,7 @@ def remedy(model: OutcomeModel, sets: Sets, off_centre: bool) -> str:
         )
     if model.linear is not None and not off_centre and (by or len(design.origin) > 1):
         return f'Let the spread vary, with sigma="{by or "..."}", or try another family.'
-    if design.propensity is not None and off_centre:
+    if design.propensity is not None and off_centre and not design.surfaces:
         return f"Let the surface bend, with {treatment} * flex(...)."
     return other_families(model)
 
@@ -56,8 +56,8 @@ def _omitted_confounders(design: Design) -> str:
     """What the chances of assignment depend on, and the formula's terms do not."""
     if not isinstance(design.propensity, Propensity):
         return "" if design.propensity is None else "the columns that set the chances"
-    omitted = (term for j, _, term in design.propensity.names if not design.maps[:, j].any())
-    return " + ".join(dict.fromkeys(omitted))
+    used = np.hstack([*design.maps, *(surface.matrix for surface in design.surfaces)]).any(axis=1)
+    return " + ".join(dict.fromkeys(term for j, _, term in design.other_names if not used[j]))
 
 
 def other_families(model: OutcomeModel) -> str:

@@ -62,6 +62,11 @@ class Support:
         return ". It ".join(faults)
 
 
+def target_of(estimand: str, arm: int, base: int) -> int | None:
+    """The arm whose units an estimand averages over, or None for all."""
+    return {"ATE": None, "ATT": arm, "ATC": base}[estimand]
+
+
 def caveat(design: Design, estimand: str, base: int = 0) -> str:
     """Sentences on an estimand that the data do not support, and on which ones they do."""
     if design.propensity is None or not (fault := _fault(design, estimand, base)):
@@ -80,7 +85,6 @@ def caveat(design: Design, estimand: str, base: int = 0) -> str:
 
 def _fault(design: Design, estimand: str, base: int) -> str:
     for arm in (k for k in range(len(design.arms)) if k != base):
-        target = {"ATE": None, "ATT": arm, "ATC": base}[estimand]
-        if fault := Support.of(design, target).strain(design, [base, arm]):
+        if fault := Support.of(design, target_of(estimand, arm, base)).strain(design, [base, arm]):
             return fault
     return ""

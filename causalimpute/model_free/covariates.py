@@ -63,9 +63,12 @@ def _named_columns(design: Design) -> Iterator[tuple[int, str, str]]:
     maps = np.concatenate([design.maps, *(g.maps for g in design.groupings)], axis=2)
     varying = [term for grouping in design.groupings for term in grouping.terms]
     names, terms = [*design.coefs, *varying], [*design.terms, *varying]
+    others = {j: (j, name, term) for j, name, term in design.other_names}
     for j, arms_using in enumerate((maps != 0).sum(axis=0)):
         if j and arms_using.any():
             yield j, names[arms_using.argmax()], terms[arms_using.argmax()]
+        elif j in others:
+            yield others[j]
 
 
 def _without_treatment(name: str, treatment: str) -> str:

@@ -15,7 +15,12 @@ from causalimpute.families import FAMILIES, Family, check_support, family_for
 from causalimpute.parallel import serial_blas
 from causalimpute.priors import Prior, support
 from causalimpute.spec.effect_priors import EffectPrior, split_effect_priors
-from causalimpute.spec.regression import Regression, build_regression
+from causalimpute.spec.regression import (
+    Regression,
+    build_regression,
+    response_factors,
+    restore_regression,
+)
 from causalimpute.spec.resolution import DEFAULT, lay_over
 from causalimpute.spec.scales import only_joint_residuals
 
@@ -86,6 +91,16 @@ class Spec:
             )
             regressions.append(replace(regression, coefficients=coefficients, scalars=scalars))
         return replace(self, regressions=tuple(regressions))
+
+    def on(self, design: Design) -> Spec:
+        """The same model for some of the outcomes. Too few may be left for flat coefficients."""
+        regressions = []
+        for r in self.regressions:
+            proper = tuple(prior if prior.proper else DEFAULT for prior in r.coefficients.priors)
+            factors, _ = response_factors(design, self.family, r.part)
+            priors = replace(r.coefficients, priors=proper), r.scalars
+            regressions.append(restore_regression(design, self.family, r.part, factors, *priors))
+        return replace(self, design=design, regressions=tuple(regressions))
 
     @property
     def has_scale(self) -> bool:

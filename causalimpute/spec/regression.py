@@ -94,8 +94,8 @@ class Regression:
         return own_rows(self.cells.units.basis, self.cells.arm, maps)
 
 
-def build_regression(design: Design, family: Family, part: Part, pooled: bool) -> Regression:
-    """The part under its default priors, once its data are known to identify it."""
+def response_factors(design: Design, family: Family, part: Part) -> tuple[Array, Array | None]:
+    """Each arm's factor of the basis and the part's response, and the rows that have one."""
     arms, rows = len(design.arms), design.in_memory
     factors, used = design.factors[:arms], None
     if rows is not None:
@@ -107,6 +107,12 @@ def build_regression(design: Design, family: Family, part: Part, pooled: bool) -
             factors = reduce_strata(
                 rows.units.basis, response, np.where(used, rows.arm, arms), arms, rows.count
             )
+    return factors, used
+
+
+def build_regression(design: Design, family: Family, part: Part, pooled: bool) -> Regression:
+    """The part under its default priors, once its data are known to identify it."""
+    factors, used = response_factors(design, family, part)
     counts = _counts(design, family, part)
     check_identified(design, factors, counts, used, part.among)
     cells = _cells(design, family, part, factors)

@@ -16,12 +16,11 @@ def write(propensity: Propensity | KnownPropensity | None, arrays: Arrays) -> Js
     values = {name: getattr(propensity.features, name) for name in _FEATURES}
     values |= {name: getattr(propensity, name) for name in _FIT}
     stored = {name: arrays.put(f"propensity_{name}", a) for name, a in values.items()}
-    return {"terms": propensity.terms, "names": propensity.names, **stored}
+    return {"terms": propensity.terms, **stored}
 
 
 def read(entry: Json, arrays: Arrays) -> Propensity | KnownPropensity | None:
     if entry is None or "known" in entry:
         return entry and KnownPropensity(entry["known"])
     features = Features(*(arrays[entry[name]] for name in _FEATURES))
-    names = tuple((column, name, term) for column, name, term in entry["names"])
-    return Propensity(entry["terms"], names, features, *(arrays[entry[name]] for name in _FIT))
+    return Propensity(entry["terms"], features, *(arrays[entry[name]] for name in _FIT))

@@ -121,3 +121,60 @@ def simulate_study(study, replications):
             covers, error = lower <= truth <= upper, estimate.mean - truth
             rows.append((name, error, estimate.sd, covers, bool(estimate.note)))
     return pd.DataFrame(rows, columns=["estimand", "error", "sd", "covers", "caveat"])
+
+
+@dataclass(frozen=True)
+class Varying:
+    """An experiment whose effect is `0.3 + slope * x0`, among idle covariates."""
+
+    name: str
+    slope: float = 0.0
+    units: int = 1000
+    covariates: int = 8
+    cluster: int = 1  # units in each
+    confounded: bool = False
+    binary: bool = False
+
+    @property
+    def formula(self):
+        names = " + ".join(f"x{j}" for j in range(self.covariates))
+        return f"y ~ t * ({names})" + " + (1 | g)" * (self.cluster > 1)
+
+    def draw(self, rng):
+        g = np.arange(self.units) // self.cluster
+        x = rng.normal(size=(g.max() + 1, self.covariates))
+        t = rng.random(len(x)) < special.expit(self.confounded * (x[:, 0] - 0.5))
+        level = (self.cluster > 1) * rng.normal(0, 0.5, len(x))
+        level += self.confounded * np.cos(2 * x[:, 0])
+        y = rng.normal((level + t * (0.3 + self.slope * x[:, 0]))[g])
+        y = 1 * (y > 1.5) if self.binary else y
+        return pd.DataFrame(x[g]).add_prefix("x").assign(t=1 * t[g], y=y, g=g)
+
+
+VARYING = [
+    Varying("No variation, 1 covariate", covariates=1),
+    Varying("No variation, 8 covariates"),
+    Varying("No variation, 30 covariates", covariates=30),
+    Varying("No variation, 100 units", units=100, covariates=3),
+    Varying("No variation, 10% events", binary=True),
+    Varying("No variation, 100 clusters", cluster=10, covariates=3),
+    Varying("No variation, confounded", confounded=True, covariates=3),
+    Varying("Weak variation", 0.15),
+    Varying("Strong variation", 1.0),
+    Varying("Strong variation, confounded", 1.0, confounded=True, covariates=3),
+]
+
+
+def simulate_targeting(population, replications, share=0.2):
+    """Whether a gain is found, and whether its interval holds the true gain of the ranking."""
+    rows = []
+    for rng in streams(population.name, replications):
+        data = population.draw(rng)
+        model = ci.Model(population.formula, data, propensity=population.confounded)
+        found = fit(model, rng)[0].targeting(progressbar=False)
+        gain, top = found.gain(share), found.predicted.rank(pct=True) > 1 - share
+        truth = population.slope * (data.x0[top].mean() - data.x0.mean())
+        lower, upper = gain.interval()
+        sure = [estimate.prob_above(0) > 0.95 for estimate in (gain, found.average_gain)]
+        rows.append((*sure, lower <= truth <= upper, gain.mean - truth, gain.sd))
+    return pd.DataFrame(rows, columns=["found", "found on average", "covers", "error", "sd"])

@@ -9,6 +9,10 @@ from causalimpute.design import Design
 from causalimpute.design.propensity import Propensity
 from causalimpute.exceptions import CausalImputeError
 
+NEEDS_EVERY_CHANCE = (
+    "This needs every unit's chance of every arm, and with three arms or more known_propensity= "
+    "gives only one. Use ate(), or name the columns that set the chances, as propensity='C(block)'."
+)
 _LEAST_CHANCE = 1e-100
 
 

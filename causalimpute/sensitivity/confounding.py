@@ -1,0 +1,165 @@
+"""An average effect against the size of a hidden bias (Robins's confounding function)."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from causalimpute.arrays import Array
+from causalimpute.display.confounding import plot_confounding
+from causalimpute.display.report import Report, Reported, format_number
+from causalimpute.effects.contrasts import chosen_pair
+from causalimpute.effects.support import target_of
+from causalimpute.estimate import Estimate
+from causalimpute.exceptions import CausalImputeError, check_choice, check_number
+from causalimpute.fitted import Fitted
+from causalimpute.sensitivity.tipping import Conclusion, TippingPoint, find_crossings
+from causalimpute.sensitivity.yardsticks import ALL, yardsticks
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_BIASES, _SHOWN = 1_000, 11
+
+
+class ConfoundingSensitivity(Reported):
+    """An average effect under hidden bias. Made by `Results.confounding_sensitivity`.
+
+    The bias is how much higher the treated units' outcomes would have been than those of controls
+    with the same covariates, had both been in the same arm. It is in the outcome's units.
+
+    Attributes
+    ----------
+    biases
+        The grid.
+    yardsticks
+        For each covariate, the bias that there would have been had it not been observed.
+
+    Examples
+    --------
+    >>> res = ci.Model("re78 ~ treat * (age + educ)", nsw, propensity=True).fit(random_seed=1)
+    >>> curve = res.confounding_sensitivity("att")
+    >>> 200 < curve.tipping_point().value < 600, curve.yardsticks.index[0]
+    (True, 'educ')
+    """
+
+    def __init__(self, results: Fitted, estimand: str, biases: Any, arm: Any, versus: Any) -> None:
+        name = estimand.lower() if isinstance(estimand, str) else estimand
+        check_choice("estimand", name, ["ate", "att", "atc"])
+        design = results.outcome_model.design
+        chosen, base = chosen_pair(design, arm, versus, "confounding_sensitivity")
+        given = None if biases is None else _check_biases(biases)
+        effect: Estimate = getattr(results, name)(versus=versus)
+        self._effect = effect.sel(arm=design.arms[chosen]) if effect.coords else effect
+        self._arms = [f"{design.treatment}={design.arms[k]!r}" for k in (chosen, base)]
+        target = target_of(name.upper(), chosen, base)
+        self.yardsticks = yardsticks(design, target, chosen, base)
+        self._covariates = len({name for names in design.sources for name in names})
+        self.biases = self._default_biases() if given is None else given
+
+    @property
+    def _single(self) -> pd.Series:
+        return self.yardsticks.drop(ALL, errors="ignore")
+
+    def _default_biases(self) -> Array:
+        """Round steps, in the direction that explains the effect away, and well past doing so."""
+        centre = self._effect.median
+        far = max(abs(centre) + np.ptp(self._effect.interval()) / 2, *self._single.abs()) or 1.0
+        unit = 10 ** np.floor(np.log10(far / 10))
+        step = next(step for step in unit * np.array([1, 2, 2.5, 5, 10]) if step >= far / 10)
+        return np.copysign(step, centre) * np.arange(np.ceil(far / step) + 1) + 0.0
+
+    def at(self, bias: float) -> Estimate:
+        """The effect if the hidden bias is this large."""
+        (size,) = _check_biases([bias])
+        name = f"{self._effect.name}, bias = {format_number(size)}"
+        return replace(self._effect, values=self._effect.values - size, name=name)
+
+    @property
+    def _curve(self) -> Estimate:
+        values, coords = self._effect.values[:, None] - self.biases, {"bias": pd.Index(self.biases)}
+        return replace(self._effect, values=values, coords=coords, note="")
+
+    def to_frame(self, prob: float = 0.95) -> pd.DataFrame:
+        """For each ``bias``: ``mean``, ``sd``, ``lower``, ``upper`` and ``prob_above``."""
+        return self._curve.to_frame(prob).reset_index()
+
+    def tipping_point(
+        self,
+        *,
+        excludes: float | None = None,
+        above: float | None = None,
+        below: float | None = None,
+        prob: float = 0.95,
+    ) -> TippingPoint:
+        """The least bias that overturns a conclusion, as its ``value``, whatever the grid.
+
+        That is None if the conclusion fails without any. By default it is that the 95% interval
+        excludes zero; the arguments are those of `RhoSensitivity.tipping_point`.
+        """
+        conclusion = Conclusion.stated(0.0, prob, excludes=excludes, above=above, below=below)
+        draws = self._effect.values
+        ends = {"excludes": np.median(draws), "above": draws.max(), "below": draws.min()}
+        span = np.array([0, ends[conclusion.kind] - conclusion.value])
+        holds, crossings = conclusion.state(draws), []
+        if holds:
+            crossings = find_crossings(
+                span, [holds, 0], lambda bias: conclusion.state(draws - bias), 1e-6 * abs(span[1])
+            )
+        words = conclusion.describe(self._effect.name)
+        return TippingPoint(words, bool(holds), tuple(crossings), (0.0, float(span[1])), "bias")
+
+    def plot(self, ax: Axes | None = None, *, prob: float = 0.95) -> Axes:
+        """The effect against the bias, with the tipping point and the largest yardsticks."""
+        title = f"{self._effect.name}: mean and {100 * prob:g}% interval"
+        tipping, label = self.tipping_point(prob=prob).value, self._effect.axis_label
+        return plot_confounding(self._curve.to_frame(prob), tipping, self._single, title, label, ax)
+
+    def _report(self) -> Report:
+        tipping, effect = self.tipping_point().value, self._effect
+        facts = {
+            "Estimand": f"{effect.name}, {effect.axis_label}",
+            "Tipping point": "none: the 95% interval holds zero without any bias"
+            if tipping is None
+            else f"the 95% interval reaches zero at a bias of {format_number(tipping, effect.sd)}",
+        }
+        table = self._curve.table()
+        table = table.iloc[np.unique(np.linspace(0, len(table) - 1, _SHOWN).round().astype(int))]
+        tables = {"Bias": table.set_axis([format_number(bias) for bias in table.index])}
+        notes = [
+            f"The bias is how much higher the outcomes of units with {self._arms[0]} would have "
+            f"been than those of their look-alikes with {self._arms[1]}, in the same arm."
+        ]
+        if len(self.yardsticks):
+            shown = [format_number(bias, effect.sd) for bias in self.yardsticks]
+            tables["Had it been hidden"] = pd.DataFrame({"bias": shown}, self.yardsticks.index)
+            tables["Had it been hidden"].attrs["numbers"] = True
+            notes += self._comparison(tipping)
+        return Report("Sensitivity to hidden confounding", facts, tables, notes + effect.notes)
+
+    def _comparison(self, tipping: float | None) -> list[str]:
+        sizes, notes = self._single.abs(), []
+        if tipping is not None and sizes.iloc[0] > 0:
+            notes.append(
+                f"To overturn the conclusion, what is hidden must bias the effect "
+                f"{abs(tipping) / sizes.iloc[0]:,.2f} times as much as {sizes.index[0]} would "
+                "have, the strongest covariate given the others."
+            )
+        if len(sizes) < self._covariates:
+            notes.append(
+                f"Of {self._covariates:,} covariates, the likeliest {len(sizes)} were tried."
+            )
+        return notes
+
+
+def _check_biases(biases: Any) -> Array:
+    given = np.ravel(np.array(biases, object))
+    if not 0 < len(given) <= _MOST_BIASES:
+        raise CausalImputeError(f"biases holds from 1 to {_MOST_BIASES:,} numbers.")
+    grid = np.unique([check_number("A bias", bias) for bias in given])
+    if not (np.abs(grid) < 1e100).all():
+        raise CausalImputeError("A bias must be finite, and in the outcome's units.")
+    return grid
