@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,7 @@ import pandas as pd
 from formulaic.utils.context import capture_context
 
 from causalimpute.arrays import Array
+from causalimpute.checks.arviz_groups import effect_variable, predictive_group, prior_group
 from causalimpute.checks.importance import Importance
 from causalimpute.checks.predictive import Check
 from causalimpute.display.report import Report, Reported
@@ -27,7 +29,7 @@ from causalimpute.exceptions import (
 )
 from causalimpute.families import Likelihood
 from causalimpute.fitted import Fitted
-from causalimpute.inference.datatree import datatree
+from causalimpute.inference.datatree import EFFECT, datatree
 from causalimpute.inference.densities import log_likelihood_group, log_prior_group
 from causalimpute.outcome_model import require
 from causalimpute.planning import Plan
@@ -180,8 +182,28 @@ class Results(Fitted, Reported):
 
     @cached_property
     def idata(self) -> xr.DataTree:
-        """The draws for ArviZ, named as in `Model.pymc_model`."""
-        return datatree(self.outcome_model)
+        """The draws for ArviZ, named as in `Model.pymc_model`, and the population ``ate``."""
+        tree = datatree(self.outcome_model)
+        # A PyMC model of the user's may have its own, and the draws show why an effect is refused.
+        if EFFECT not in tree["posterior"]:
+            with suppress(CausalImputeError):
+                steps = {name: tree["posterior"][name].values for name in ("chain", "draw")}
+                tree["posterior"][EFFECT] = effect_variable(self.noting([]).ate()).assign_coords(
+                    steps
+                )
+        return tree
+
+    def compute_prior(self, draws: int = 2000) -> xr.DataTree:
+        """Add draws from the priors, with their ``ate``, to `idata`, and return the tree."""
+        posterior = self._posterior("compute_prior()", "Use pm.sample_prior_predictive.")
+        self.idata["prior"] = prior_group(posterior, draws)
+        return self.idata
+
+    def compute_posterior_predictive(self) -> xr.DataTree:
+        """Add replications of the observed outcomes to `idata`, and return the tree."""
+        self._posterior("compute_posterior_predictive()", "Use pm.sample_posterior_predictive.")
+        self.idata["posterior_predictive"] = predictive_group(self.outcome_model)
+        return self.idata
 
     def compute_log_likelihood(self) -> xr.DataTree:
         """Add each observed outcome's log likelihood to `idata`, for ArviZ, and return the tree.

@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     import xarray as xr
 
 
+EFFECT = "ate"  # what `Results.idata` adds to the variables of the PyMC model
+
+
 def _variables(posterior: Posterior) -> dict[str, tuple[Array, Coords]]:
     """Every free and deterministic variable of the PyMC model, with its coordinates."""
     found = {}

@@ -8,7 +8,7 @@ import numpy as np
 
 from causalimpute.arrays import Array
 from causalimpute.exceptions import CausalImputeError, listing
-from causalimpute.inference.datatree import values_from
+from causalimpute.inference.datatree import EFFECT, values_from
 from causalimpute.inference.pymc_model import build_pymc_model
 from causalimpute.inference.variables import kept_variables
 from causalimpute.parallel import pytensor_lock
@@ -49,7 +49,7 @@ def _check_variables(spec: Spec, sampled: Any, draws: Any) -> None:
                 f"The posterior has no variable {name!r} with this model's dimensions {dims} "
                 f"and labels. {_ADVICE}"
             )
-    known = {*sampled.named_vars, *(value.name for value in sampled.value_vars)}
+    known = {EFFECT, *sampled.named_vars, *(value.name for value in sampled.value_vars)}
     if foreign := [name for name in draws.data_vars if name not in known]:
         raise CausalImputeError(
             f"The posterior has {listing(foreign)}, which this Model's pymc_model lacks, so the "

@@ -39,7 +39,7 @@ class EffectPrior:
         """The effect, from the two arms' means."""
         if self.kind == "ate":
             return treated - control
-        return treated / control - (self.kind == "lift")
+        return treated / control - float(self.kind == "lift")
 
     def treated_mean(self, effect: Any, control: Any) -> Any:
         """The inverse of `of`."""

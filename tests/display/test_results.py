@@ -37,7 +37,7 @@ def test_summary_shows_what_the_calls_give(res):
 
 
 def test_arviz_accepts_idata(res):
-    table = az.summary(res.idata, ci_prob=0.95, round_to="none")
+    table = az.summary(res.idata, var_names=["~ate"], ci_prob=0.95, round_to="none")
     ours = res.summary().tables["Parameter"]
     np.testing.assert_allclose(table[["mean", "ess_bulk", "r_hat"]], ours[["mean", "ess", "r_hat"]])
     assert az.plot_dist(res.idata).viz["figure"].item().axes

@@ -41,7 +41,7 @@ def model_of(data, **options):
 
 def draws(model, sampler="glm", **settings):
     res = model.fit(sampler=sampler, random_seed=1, progressbar=False, **settings)
-    variables = res.idata.posterior.data_vars.values()
+    variables = res.idata.posterior.to_dataset().drop_vars("ate").data_vars.values()
     return np.concatenate([np.atleast_3d(v.values) for v in variables], axis=2)
 
 

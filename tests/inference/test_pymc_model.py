@@ -50,7 +50,7 @@ def test_pm_sample_and_results_from(nsw):
     assert prior.prior_predictive["y"].dims == ("chain", "draw", "unit")
     assert "beta" in pm.model_to_graphviz(model.pymc_model).source
     theirs, ours = model.results_from(idata), model.fit(2000, random_seed=1)
-    assert set(ours.idata.posterior) == set(idata.posterior)
+    assert set(ours.idata.posterior) == {*idata.posterior, "ate"}
     for name in idata.posterior:
         np.testing.assert_allclose(theirs.idata.posterior[name], idata.posterior[name])
         assert_same_posterior(ours.idata.posterior[name], idata.posterior[name])

@@ -4,10 +4,12 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import pytensor
 import pytest
 from scipy import special, stats
 
 import causalimpute as ci
+from causalimpute.inference.effect_priors import log_factor
 from tests.experiments import experiment
 
 MEAN, SD = 0.08, 0.06  # tolerances: over three Monte Carlo errors at 1,500 effective draws
@@ -112,15 +114,30 @@ def test_the_first_rung_keeps_the_prior_when_the_model_is_wrong():
     assert_close(share * by.sel(g=True) + (1 - share) * by.sel(g=False), mean, precision**-0.5)
 
 
-def test_the_pymc_model_has_the_same_posterior():
-    data = experiment("hurdle_lognormal", 300)
+@pytest.mark.parametrize("family", ["hurdle_lognormal", "student_t", "negative_binomial"])
+def test_the_pymc_model_has_the_density_that_the_draws_are_weighted_by(family):
+    data = experiment(family, 150)
+    data["y"] += 5 * (family == "student_t")
     data["arm"] = np.where(data.treat == 0, "control", np.where(data.index % 4 < 2, "a", "b"))
-    priors = {"lift": normal(0.1, 0.2), "ate[b]": normal(0, 0.3), "x": normal(0, 0.1)}
-    model = ci.Model("y ~ arm + x", data, family="hurdle_lognormal", priors=priors)
-    quick, general = model.fit(random_seed=1), model.fit(sampler="pymc", random_seed=1)
-    assert (quick.sampler, general.sampler) == ("direct + glm", "pymc")
-    np.testing.assert_allclose((quick.params - general.params) / general.bse, 0, atol=0.12)
-    np.testing.assert_allclose(quick.bse, general.bse, rtol=0.09)
+    priors = {"lift": normal(0.2, 0.5), "ate[b]": normal(0.5, 1)}
+    model = ci.Model("y ~ arm + x", data, family=family, priors=priors)
+    res, graph = model.fit(random_seed=1).thin(1), model.pymc_model
+    density = pytensor.function(
+        graph.free_RVs, graph["effect_prior"], "FAST_COMPILE", on_unused_input="ignore"
+    )
+    draws = [res.idata.posterior[rv.name].values[:, 0] for rv in graph.free_RVs]
+    np.testing.assert_allclose(
+        [density(*at) for at in zip(*draws)], log_factor(res.outcome_model), 1e-6
+    )
+
+
+def test_a_prior_that_leaves_too_few_draws_is_sampled_in_pymc():
+    data = counts(200, 215, 4000)
+    res = fit_counts(data, {"ate": ci.Prior("Logistic", mu=0.02, s=0.0002)})
+    assert res.sampler == "pymc"
+    assert_close(res.ate(), *two_binomials(data, "ate", stats.logistic(0.02, 0.0002)))
+    risks = special.expit(res.idata.posterior["beta"].values.cumsum(axis=-1))
+    assert np.diff(risks).mean() == pytest.approx(res.ate().mean, abs=4e-5)
 
 
 def test_an_earlier_estimate_gives_what_both_experiments_do_together():

@@ -148,7 +148,7 @@ def test_arviz_summarises_the_file(path):
     res = fit("y ~ t * site", B)
     res.save(path)
     with az.from_netcdf(path) as tree:
-        assert tree.posterior.equals(res.idata.posterior)
+        assert tree.posterior.to_dataset().equals(res.idata.posterior.to_dataset().drop_vars("ate"))
         assert "beta[t]" in az.summary(tree).index
 
 
