@@ -10,6 +10,7 @@ import pandas as pd
 from tests.calibration import designs, generative, scenarios
 from tests.calibration.coverage import simulate_coverage, simulate_trial
 from tests.calibration.ranks import simulate_ranks, uniformity
+from tests.calibration.surveys import SURVEYS
 
 TARGET = 93, 97
 
@@ -64,6 +65,7 @@ SECTIONS = {
     "small": partial(trial_rows, designs.SMALL, 500, review=True),
     "right": partial(trial_rows, designs.RIGHT, 500, review=True),
     "quantiles": partial(trial_rows, designs.QUANTILES, 500),
+    "surveys": partial(trial_rows, SURVEYS, 400),
     "glm": partial(rank_rows, generative.GLM, 200),
     "direct": partial(rank_rows, generative.DIRECT, 1000),
     "nuts": partial(rank_rows, generative.NUTS, 100),
