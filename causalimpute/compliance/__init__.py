@@ -1,0 +1,1 @@
+"""Noncompliance: a mixture over who would take the treatment, and the effect for compliers."""

@@ -1,0 +1,102 @@
+"""The designs of the mixture's regressions, and which strata the data show."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from causalimpute.arrays import Array
+from causalimpute.design import Design
+from causalimpute.design.identify import TOLERANCE, dependent_columns, rounding_noise
+from causalimpute.effects.design_based import overall_estimates
+from causalimpute.exceptions import CausalImputeError
+
+
+def received(design: Design) -> Array:
+    """Whether each row's units took the treatment."""
+    if (took := design.rows.units.received) is None:
+        raise CausalImputeError(
+            'This is for experiments with noncompliance. Pass Model(..., received="took"), naming '
+            "the column that says whether each unit took the treatment."
+        )
+    return took
+
+
+def strata_present(design: Design) -> tuple[str, ...]:
+    """With no defiers, a control that took is an always-taker, and so on. None seen is none."""
+    took, arm = received(design), design.rows.arm
+    seen = {"complier": True, "never": (took < arm).any(), "always": (took > arm).any()}
+    return tuple(stratum for stratum, present in seen.items() if present)
+
+
+def take_up(design: Design) -> Design:
+    """The same experiment with take-up as its outcome, which every unit shows."""
+    if "take-up" not in design.cache:
+        rows = design.rows
+        rows = replace(rows, y=received(design).astype(float))
+        rows = replace(rows, units=replace(rows.units, offset=None))
+        design.cache["take-up"] = replace(
+            design,
+            outcome=str(design.received),
+            outcome_levels=(0, 1),
+            exposure=None,
+            scale_terms=None,
+            factors=rows.factors(2)[0],
+            counts=rows.counts(2).reshape(2, 2),
+            in_memory=rows,
+            cache={},
+        )
+    return design.cache["take-up"]
+
+
+def refuse_no_compliers(design: Design) -> None:
+    took, name, (control, treated) = received(design), design.received, design.arms
+    if took.min() == took.max():
+        raise CausalImputeError(
+            f"{'Every' if took[0] else 'No'} unit took the treatment by received={name!r}, so there "
+            "are no compliers. Check the column; without received=, ate() is the effect of "
+            "assignment."
+        )
+    (estimates,) = overall_estimates(take_up(design), by_arm=False)
+    if (gain := estimates.effect.item()) > 1e-9:
+        return
+    low, high = estimates.mean[0]
+    rates = f"{high:.1%} under {design.treatment}={treated!r} and {low:.1%} under {control!r}"
+    if gain > -1e-9:
+        raise CausalImputeError(
+            f"Take-up ({name}) is {rates}, so there are no compliers whose effect could be learnt. "
+            "Without received=, ate() is the effect of assignment."
+        )
+    raise CausalImputeError(
+        f"Take-up ({name}) is lower under assignment: {rates}. The model has no defiers, so "
+        f"assignment must raise it. Check control=, and that {name} is 1 for those who took the "
+        "treatment. If both are right, the data show no compliers: leave out received=."
+    )
+
+
+def without_treatment(design: Design) -> Design:
+    """The formula's covariates alone, with the same columns under both arms."""
+    kept, maps = _shared_columns(design, design.maps)
+    groupings = []
+    for grouping in design.groupings:
+        columns, own = _shared_columns(design, grouping.maps)
+        terms = tuple(grouping.terms[j] for j in columns)
+        groupings.append(replace(grouping, terms=terms, maps=own))
+    return replace(
+        design,
+        maps=maps,
+        coefs=tuple(design.coefs[j] for j in kept),
+        terms=tuple(design.terms[j] for j in kept),
+        roles=tuple(design.roles[j].replace("treatment", "intercept") for j in kept),
+        groupings=tuple(groupings),
+        cache={},
+    )
+
+
+def _shared_columns(design: Design, maps: Array) -> tuple[Array, Array]:
+    """Control's columns, then those that only the other arm has; and the coefficient of each."""
+    columns = np.hstack(list(maps))
+    noise = rounding_noise(design.whole, columns[None], columns[:1], TOLERANCE)
+    kept = np.delete(np.arange(columns.shape[1]), dependent_columns(design.whole @ columns, noise))
+    return kept % maps.shape[2], np.stack([columns[:, kept]] * 2)

@@ -1,0 +1,197 @@
+"""The compliers' effect and the strata's shares, by the design and by the model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse, special
+
+from causalimpute.arrays import Array, mean_and_interval
+from causalimpute.compliance.mixture import STRATA
+from causalimpute.compliance.posterior import StrataPosterior
+from causalimpute.compliance.wald import Wald, ranks, wald
+from causalimpute.design import Units
+from causalimpute.effects.contrasts import Contrasts, effect_label
+from causalimpute.effects.expected import arm_mean
+from causalimpute.effects.misfit import Review
+from causalimpute.effects.population import Population, arm_effects
+from causalimpute.effects.remedies import other_families
+from causalimpute.effects.sets import Sets
+from causalimpute.estimate import Estimate
+from causalimpute.exceptions import CausalImputeError, check_choice
+from causalimpute.outcome_model import OutcomeModel
+
+WEAK = 10.0  # Staiger and Stock's threshold for the first stage's F statistic
+_FALSE_ALARM, _NEGLIGIBLE_BIAS = 0.003, 0.75  # as for the ATE
+_NO_EXCLUSION = (
+    "Without the exclusion restriction the design cannot tell the compliers' effect from the "
+    "others', so this rests on the model and its priors."
+)
+_TOO_FEW = (
+    "An arm has too few units, clusters or events for the design to speak, so the answer there is "
+    "the model's."
+)
+
+
+class Compliance:
+    """What every estimand of one fit's compliers shares."""
+
+    def __init__(self, model: StrataPosterior, population: Population) -> None:
+        self.model, self.design, self._population = model, model.design, population
+        self._modelled: dict[bool, Array] = {}
+
+    def cace(self, target: str, by: Any, review: Review) -> Estimate:
+        sets, model = self._sets(target, by), self.model
+        if target == "conditional" or not model.spec.exclusion:
+            effects = self.model_effects(sets, surveyed=target == "population")
+            self.review(sets, effects, review)
+            kind = "Conditional" if target == "conditional" else "Model-based"
+            estimate = labelled(model, kind, "CACE", sets, effects)
+        elif len(model.components) == 1:  # everyone complies
+            effects = arm_effects(self._population.means(sets).draws)[..., 0]
+            estimate = labelled(model, "Population", "CACE", sets, effects)
+        else:
+            estimate = self._population_cace(sets)
+        if by is None or target == "conditional":
+            return estimate
+        return replace(estimate, overall=self.cace(target, None, review))
+
+    def _population_cace(self, sets: Sets) -> Estimate:
+        found, notes = self.wald(sets), []
+        effects = found.effect
+        if not found.informed.all():
+            effects = np.where(found.informed, effects, self.model_effects(sets, surveyed=True))
+            notes.append(_TOO_FEW)
+        if weak := bool(found.strength.min() < WEAK):
+            notes.append(
+                f"The instrument is weak (first-stage F = {found.strength.min():.2g}): there may "
+                "be almost no compliers. Report the median and the interval, not the mean."
+            )
+        estimate = labelled(self.model, "Population", "CACE", sets, effects)
+        modelled = None if found.informed.all() or sets.labels is None else ~found.informed
+        return replace(estimate, note=" ".join(notes), modelled=modelled, long_tailed=weak)
+
+    def strata(self, target: str, by: Any) -> Estimate:
+        sets = self._sets(target, by)
+        if target == "population" and (found := self.wald(sets)).sampled.all():
+            kind, shares = "Population", found.shares
+        else:
+
+            def chances(units: Units, draws: slice) -> list[Array]:
+                found = self.model.shares(units, draws)
+                return [found.get(stratum, 0 * found["complier"]) for stratum in STRATA]
+
+            kind, shares = "Conditional", self.sums(sets, chances, target == "population")
+            shares /= shares.sum(axis=1, keepdims=True)
+        estimate = labelled(self.model, kind, "shares", sets, shares.swapaxes(1, 2))
+        note = _TOO_FEW * (kind != target.capitalize())
+        return replace(estimate, axis_label="share of units", null=None, note=note)
+
+    def wald(self, sets: Sets) -> Wald:
+        if sets.subgroups is None:
+            return self._overall_wald
+        return wald(sets, self.model.size, self.model.seed)
+
+    @cached_property
+    def _overall_wald(self) -> Wald:
+        """In the order of the ATE's draws, by the effect of assignment that each implies."""
+        everyone = Sets(self.design, by_arm=False)
+        found = wald(everyone, self.model.size, self.model.seed)
+        itt = arm_effects(self._population.means(everyone).draws).ravel()
+        return found.take(np.argsort((found.effect * found.gain).ravel())[ranks(itt)])
+
+    def review(self, sets: Sets, effects: Array, review: Review) -> None:
+        """Warn if the design contradicts these effects of the model's (draws, subgroups)."""
+        if not self.model.spec.exclusion or self.model.size < 100:
+            return
+        try:
+            found = self.wald(sets)
+        except CausalImputeError:  # some subgroup shows no compliers, and cannot contradict
+            return
+        # By medians and intervals, since a ratio's draws may have no stable mean or SD.
+        (theirs, design), (ours, modelled) = (
+            (np.median(draws, axis=0), _variance(draws)) for draws in (found.effect, effects)
+        )
+        by_chance = special.ndtri(_FALSE_ALARM / 2 / len(ours)) ** 2 * np.maximum(design - modelled, 0)
+        allowed = by_chance + _NEGLIGIBLE_BIAS**2 * np.maximum(design, modelled)
+        if (off := found.informed & ((ours - theirs) ** 2 > allowed)).any():
+            at = off.argmax()
+            where = "" if sets.labels is None else f" in {sets.labels.tolist()[at]!r}"
+            review.warn(
+                f"The data contradict the model's complier effect{where}: {ours[at]:z.4g}, where "
+                f"the design gives {theirs[at]:z.4g}. A mixture mistakes an outcome's shape for "
+                f"strata. {other_families(self.model)} The population cace() does not rest on the "
+                "model."
+            )
+
+    def sums(
+        self, sets: Sets, values: Callable[[Units, slice], list[Array]], surveyed: bool = False
+    ) -> Array:
+        """Of each of some values (draws, units), over each set: (draws, values, sets)."""
+        rows, code = self.design.rows, sets.codes()
+        units = replace(rows.units, received=None)
+        first, cell = units.distinct(code)
+        weights = np.bincount(cell, rows.mass if surveyed else rows.count).astype(float)
+        cells, shape = units.take(first), (sets.count, len(first))
+        member = sparse.csr_array((weights, (code[first], np.arange(len(first)))), shape)
+
+        def work(draws: slice) -> Array:
+            found = values(cells, draws)
+            if sets.count == 1:
+                return np.column_stack([own @ weights for own in found])[..., None]
+            return np.stack([(member @ own.T).T for own in found], axis=1)
+
+        return self.model.over_draws(len(first), work, "Averaging")
+
+    @np.errstate(over="ignore", invalid="ignore")  # what overflows is refused as an estimate
+    def model_effects(self, sets: Sets, surveyed: bool) -> Array:
+        """The units' expected effects as compliers, weighted by their chances of being so."""
+        if sets.subgroups is None and surveyed in self._modelled:
+            return self._modelled[surveyed].copy()
+        compliers = self.model.components["complier"]
+
+        def weighted(units: Units, draws: slice) -> list[Array]:
+            share = self.model.shares(units, draws)["complier"]
+            effect = arm_mean(compliers, units, 1, draws) - arm_mean(compliers, units, 0, draws)
+            return [share * effect, share]
+
+        effects = np.divide(*self.sums(sets, weighted, surveyed).swapaxes(0, 1))
+        if sets.subgroups is None:
+            self._modelled[surveyed] = effects.copy()
+        return effects
+
+    def _sets(self, target: str, by: Any) -> Sets:
+        if isinstance(target, str) and target.casefold().startswith(("finite", "sample")):
+            raise CausalImputeError("Finite-sample effects depend on rho: use impute(rho).cace().")
+        check_choice("target", target, ["population", "conditional"])
+        return Sets.of(self.design, by, by_arm=False)
+
+
+def labelled(
+    model: StrataPosterior, kind: str, name: str, sets: Sets, values: Array, suffix: str = ""
+) -> Estimate:
+    """An estimate from (draws, subgroups), or from (draws, subgroups, strata)."""
+    coords = {} if sets.labels is None else {"group": sets.labels}
+    values = values if coords else values[:, 0]
+    sizes = sets.sizes() if coords and name == "CACE" else None
+    if name != "CACE":
+        coords["stratum"] = pd.Index(STRATA)
+    note = _NO_EXCLUSION * (name == "CACE" and not model.spec.exclusion)
+    contrasts = Contrasts(model, kind, lambda _: values, suffix)
+    estimate = contrasts.by_arm(values[:, None], coords, name, [1], effect_label(model.design))
+    return replace(estimate, note=note, sizes=sizes)
+
+
+def _variance(draws: Array) -> Array:
+    """That of the normal with the same 95% interval."""
+    _, lower, upper = mean_and_interval(draws, 0.95).T
+    return ((upper - lower) / (2 * special.ndtri(0.975))) ** 2
+
+
+def compliance_of(model: OutcomeModel, population: Population) -> Compliance | None:
+    return Compliance(model, population) if isinstance(model, StrataPosterior) else None

@@ -1,0 +1,83 @@
+"""Finite-sample estimands under noncompliance."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from causalimpute.arrays import Array, blocks
+from causalimpute.compliance.designs import received
+from causalimpute.compliance.effects import Compliance, labelled
+from causalimpute.compliance.mixture import STRATA
+from causalimpute.compliance.posterior import StrataPosterior
+from causalimpute.compliance.tables import COMPLIERS, OUTCOMES, StrataTables, strata_counts
+from causalimpute.design.triangle import members_of
+from causalimpute.effects.misfit import Review
+from causalimpute.effects.sets import Sets
+from causalimpute.estimate import Estimate
+from causalimpute.imputation import Imputation
+from causalimpute.imputation.tables import Tables
+from causalimpute.imputation.tiles import Assumptions
+from causalimpute.imputation.totals import Totals
+from causalimpute.outcome_model import VALUES_PER_TASK
+from causalimpute.parallel import map_threads
+
+_DRAWS_FOR_CHANCES = 1000
+
+
+class StrataImputation(Imputation):
+    _model: StrataPosterior
+
+    def __init__(self, review: Review, assumptions: Assumptions, compliance: Compliance) -> None:
+        super().__init__(review, assumptions, None)
+        self._compliance = compliance
+
+    @cached_property
+    def _totals(self) -> Totals | None:
+        return strata_counts(self._model, self._assumptions, OUTCOMES)
+
+    @cached_property
+    def _tables(self) -> Tables:
+        return StrataTables(self._model, self._assumptions, self._totals, OUTCOMES)
+
+    def cace(self, *, by: Any = None) -> Estimate:
+        model, assumptions, sets = self._model, self._assumptions, Sets.of(self._design, by, False)
+        totals, code = strata_counts(model, assumptions, COMPLIERS), sets.codes()
+        if totals is None or (sums := totals.sums(code, sets.count)) is None:
+            sums = StrataTables(model, assumptions, totals, COMPLIERS).sums(code, sets.count)
+        total, count = sums.transpose(1, 2, 0)
+        effects = total / np.maximum(count, 1e-300)
+        if not count.all():  # a draw with no complier gives the effect that one would have
+            expected = self._compliance.model_effects(sets, surveyed=False)
+            effects = np.where(count > 0, effects, expected)
+        if assumptions.shift is None:
+            self._compliance.review(sets, effects, self._review)
+        return labelled(model, "Finite-sample", "CACE", sets, effects, f" ({self.assumption})")
+
+    def to_frame(self, prob: float = 0.95) -> pd.DataFrame:
+        frame, rows = super().to_frame(prob), self._design.rows
+        chances = (rows.per_row(_chances(self._model)).T / rows.per_row(np.ones(len(rows.y)))).T
+        frame.insert(1, "received", received(self._design)[rows.leading])
+        return frame.assign(**{f"prob_{s}": column for s, column in zip(STRATA, chances.T)})
+
+
+def _chances(model: StrataPosterior) -> Array:
+    """Each row's posterior probability of each stratum: (rows, strata)."""
+    rows, draws = model.design.rows, model.spaced(-(-_DRAWS_FOR_CHANCES // model.chains))
+    first, cell = rows.units.distinct(rows.stratum(2), np.nan_to_num(rows.y))
+    kind = 2 * rows.stratum(2)[first] + received(model.design)[first]
+    chances = np.zeros((len(first), len(STRATA)))
+
+    def work(cells: Array) -> None:
+        own = first[cells]
+        found = model.memberships(rows.units.take(own), rows.arm[own[0]], rows.y[own], draws)
+        for stratum, chance in found.items():
+            chances[cells, STRATA.index(stratum)] = np.atleast_2d(chance).mean(axis=0)
+
+    size = VALUES_PER_TASK // len(draws)
+    pieces = [own[piece] for own in members_of(kind, 8) for piece in blocks(len(own), size)]
+    map_threads(work, pieces, "Classifying")
+    return chances[cell]

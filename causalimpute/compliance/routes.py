@@ -1,0 +1,34 @@
+"""The few steps at which a model with noncompliance takes another route than an ordinary one."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from causalimpute.compliance.posterior import StrataPosterior
+from causalimpute.compliance.pymc_model import build_strata_model
+from causalimpute.compliance.sampling import sample_strata
+from causalimpute.compliance.spec import StrataSpec
+from causalimpute.inference.pymc_model import build_pymc_model
+from causalimpute.inference.sampling import sample
+from causalimpute.outcome_model import OutcomeModel
+from causalimpute.posterior import Posterior, Run, Settings
+from causalimpute.spec import Spec
+
+
+def pymc_model_of(spec: Spec) -> Any:
+    return build_strata_model(spec) if isinstance(spec, StrataSpec) else build_pymc_model(spec)
+
+
+def run_of(spec: Spec, settings: Settings, progressbar: bool) -> Run:
+    if isinstance(spec, StrataSpec):
+        return sample_strata(spec, settings, progressbar)
+    return sample(spec, settings, progressbar)
+
+
+def fit_of(spec: Spec, run: Run) -> Posterior | StrataPosterior:
+    return StrataPosterior(spec, run) if isinstance(spec, StrataSpec) else Posterior(spec, run)
+
+
+def parameters_of(model: OutcomeModel) -> OutcomeModel:
+    """A `Posterior` for any `ci.Model`, though a mixture's only names and stores the draws."""
+    return model.joint if isinstance(model, StrataPosterior) else model

@@ -1,0 +1,129 @@
+"""The first rung: the effect of assignment on the outcome over its effect on take-up.
+
+With `b` that ratio of design-based estimates, assignment has no estimated effect on `y - b * took`.
+A draw of the CACE is `b`, plus a draw of the error in that, over a draw of the effect on take-up.
+So the errors of numerator and denominator are joint, and no derivative stands in for the ratio.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from causalimpute.arrays import Array, Stream, generator
+from causalimpute.compliance.designs import received, strata_present, take_up
+from causalimpute.compliance.mixture import STRATA
+from causalimpute.effects.design_based import MeanEstimates
+from causalimpute.effects.design_based.estimator import Estimator
+from causalimpute.effects.sets import Sets
+from causalimpute.exceptions import CausalImputeError, listing
+from causalimpute.parallel import serial_blas
+
+_LEAST_INFORMATION = 1.5  # degrees of freedom, as for the ATE
+_SURELY_POSITIVE = 100.0  # an F statistic at which no draw of the effect on take-up is negative
+
+
+@dataclass(frozen=True)
+class Wald:
+    """The last axis of each array is the subgroups."""
+
+    effect: Array  # (draws, subgroups)
+    shares: Array  # (draws, strata, subgroups)
+    gain: Array  # (draws, subgroups): the effect of assignment on take-up
+    strength: Array  # the first stage's F statistic
+    informed: Array  # whether there are enough units, clusters and events to tell the error
+    sampled: Array  # whether there are enough units or clusters to tell that of the shares
+
+    def take(self, draws: Array) -> Wald:
+        drawn = self.effect[draws], self.shares[draws], self.gain[draws]
+        return Wald(*drawn, self.strength, self.informed, self.sampled)
+
+
+@serial_blas()
+def wald(sets: Sets, size: int, seed: int) -> Wald:
+    design, rng = sets.design, generator(seed, Stream.BOOTSTRAP, 18)
+    everyone = Sets.of(take_up(design), sets.by, by_arm=False)
+    first_stage = Estimator(everyone.design, everyone.subgroups).of(everyone.design.rows.y)
+    _refuse_no_gain(sets, first_stage)
+    outcome, ratio, residual, correlation = _second_stage(sets, first_stage)
+    strength = first_stage.effect[:, 0] ** 2 / np.maximum(first_stage.effect_variance[:, 0], 1e-300)
+
+    count = size if strength.min() > _SURELY_POSITIVE else 3 * size + 60
+    take_ups = first_stage.mean + _errors(first_stage, count, rng)
+    gain = take_ups[..., 1] - take_ups[..., 0]
+    error = _paired(np.diff(_errors(residual, count, rng))[..., 0], gain, correlation, rng)
+    # With no defiers the gain is positive, so the other draws are left out.
+    kept = np.argsort(gain <= 0, axis=0, kind="stable")[:size]
+    gain, error, always = (np.take_along_axis(a, kept, 0) for a in (gain, error, take_ups[..., 0]))
+    return Wald(
+        ratio + error / gain,
+        _shares(gain, always, strata_present(design)),
+        gain,
+        strength,
+        outcome.effect_information[:, 0] >= _LEAST_INFORMATION,
+        first_stage.sampled.min(axis=1) > 2,
+    )
+
+
+def _second_stage(
+    sets: Sets, first_stage: MeanEstimates
+) -> tuple[MeanEstimates, Array, MeanEstimates, Array]:
+    """The estimates for the outcome, the ratio, those for its residual, and their correlation."""
+    design, code = sets.design, sets.codes()
+    estimator, y = Estimator(design, sets.subgroups, rate=False), design.rows.y
+    took = np.where(np.isnan(y), np.nan, received(design))
+    outcome, taken = estimator.of(y), estimator.of(took) if np.isnan(y).any() else first_stage
+    _refuse_no_gain(sets, taken)
+    ratio = outcome.effect[:, 0] / taken.effect[:, 0]
+    y = y - ratio[code] * took
+    residual = estimator.of(y)
+    # It is zero unless subgroups share slopes, or the two outcomes chose different adjustments.
+    ratio = ratio + residual.effect[:, 0] / taken.effect[:, 0]
+
+    # The variances of the sum and the difference give the covariance.
+    sd, sd_taken = (np.sqrt(found.effect_variance[:, 0]) for found in (residual, taken))
+    scale = np.where(sd_taken > 1e-12, sd / np.maximum(sd_taken, 1e-12), 0)[code]
+    plus, minus = (estimator.of(y + s * scale * took).effect_variance[:, 0] for s in (1, -1))
+    return outcome, ratio, residual, (plus - minus) / np.maximum(plus + minus, 1e-300)
+
+
+def _errors(estimates: MeanEstimates, count: int, rng: np.random.Generator) -> Array:
+    errors = estimates.errors(rng.standard_normal((2, count, *estimates.mean.shape)), rng)
+    return errors - errors.mean(axis=0)
+
+
+def _paired(draws: Array, other: Array, correlation: Array, rng: np.random.Generator) -> Array:
+    """`draws` in an order that gives their normal scores this correlation with those of `other`."""
+    scores = correlation * special.ndtri((ranks(other) + 0.5) / len(other))
+    scores += np.sqrt(1 - correlation**2) * rng.standard_normal(scores.shape)
+    return np.take_along_axis(np.sort(draws, axis=0), ranks(scores), 0)
+
+
+def ranks(draws: Array) -> Array:
+    return np.argsort(np.argsort(draws, axis=0, kind="stable"), axis=0)
+
+
+def _shares(gain: Array, always: Array, present: tuple[str, ...]) -> Array:
+    """A stratum that the data do not show has no share, whatever the adjustment leaves of it."""
+    complier = np.minimum(gain, 1) if len(present) > 1 else np.ones(gain.shape)
+    always = np.clip(always, 0, 1 - complier) if "never" in present else 1 - complier
+    always = always * ("always" in present)
+    shares = {"complier": complier, "never": 1 - complier - always, "always": always}
+    return np.stack([shares[stratum] for stratum in STRATA], axis=1)
+
+
+def _refuse_no_gain(sets: Sets, take_ups: MeanEstimates) -> None:
+    one_arm = (sets.strata()[:, 0] == 0).any(axis=1)
+    if not (lost := one_arm | ~(take_ups.effect[:, 0] > 1e-9)).any():
+        return
+    if sets.labels is None:
+        raise CausalImputeError(
+            "Among the units with an outcome, assignment does not raise take-up, so they say "
+            "nothing of the compliers' effect. Report ate(), the effect of assignment."
+        )
+    raise CausalImputeError(
+        f"In the subgroups {listing(sets.labels[lost])}, assignment does not raise take-up, so "
+        'they show no compliers. Merge subgroups, or use the model\'s answer, with "conditional".'
+    )
