@@ -9,6 +9,7 @@ import numpy as np
 from causalimpute.arrays import Array
 from causalimpute.design import Design
 from causalimpute.design.identify import TOLERANCE, dependent_columns, rounding_noise
+from causalimpute.design.received import no_received
 from causalimpute.effects.design_based import overall_estimates
 from causalimpute.exceptions import CausalImputeError
 
@@ -16,10 +17,7 @@ from causalimpute.exceptions import CausalImputeError
 def received(design: Design) -> Array:
     """Whether each row's units took the treatment."""
     if (took := design.rows.units.received) is None:
-        raise CausalImputeError(
-            'This is for experiments with noncompliance. Pass Model(..., received="took"), naming '
-            "the column that says whether each unit took the treatment."
-        )
+        raise no_received()
     return took
 
 
@@ -73,6 +71,18 @@ def refuse_no_compliers(design: Design) -> None:
         f"assignment must raise it. Check control=, and that {name} is 1 for those who took the "
         "treatment. If both are right, the data show no compliers: leave out received=."
     )
+
+
+def refuse_unseen_strata(design: Design) -> None:
+    rows = design.rows
+    kind = 2 * rows.arm + received(design)
+    if len(unseen := np.setdiff1d(kind, kind[~np.isnan(rows.y)])):
+        arm, took = divmod(int(unseen[0]), 2)
+        raise CausalImputeError(
+            f"No unit with {design.treatment}={design.arms[arm]!r} that {'took' if took else 'did not take'} "
+            "the treatment has an outcome, so the prior alone would decide theirs. Find those "
+            "outcomes; or leave out received=, and vary the missing ones with shift=."
+        )
 
 
 def without_treatment(design: Design) -> Design:

@@ -19,6 +19,7 @@ from causalimpute.effects.misfit import Review
 from causalimpute.effects.sets import Sets
 from causalimpute.estimate import Estimate
 from causalimpute.imputation import Imputation
+from causalimpute.imputation.imputer import Imputer
 from causalimpute.imputation.tables import Tables
 from causalimpute.imputation.tiles import Assumptions
 from causalimpute.imputation.totals import Totals
@@ -26,6 +27,15 @@ from causalimpute.outcome_model import VALUES_PER_TASK
 from causalimpute.parallel import map_threads
 
 _DRAWS_FOR_CHANCES = 1000
+
+
+class StrataImputer(Imputer):
+    def __init__(self, review: Review, seed: int, compliance: Compliance) -> None:
+        super().__init__(review, seed)
+        self._compliance = compliance
+
+    def _imputation(self, assumptions: Assumptions) -> Imputation:
+        return StrataImputation(self._review, assumptions, self._compliance)
 
 
 class StrataImputation(Imputation):

@@ -97,6 +97,24 @@ class StrataPosterior(OutcomeModel):
         unshifted = np.broadcast_to(0.0, p["complier_eta"].shape)
         return {**p, "eta": unshifted, "assigned": arm, "received": units.received}
 
+    def log_likelihood(self) -> Array:
+        """Of all take-up and outcomes, in each draw."""
+        rows, total = self.design.rows, np.zeros(self.size)
+        first, cell = rows.units.distinct(stratum := rows.stratum(2), np.nan_to_num(rows.y))
+        weight = np.bincount(cell, rows.count)
+        for kind in np.unique(stratum):
+            cells = stratum[first] == kind
+
+            def work(draws: slice, kind: int = kind, cells: Array = cells) -> Array:
+                p = self.parameters(rows.units.take(first[cells]), kind % 2, draws)
+                if kind < 2:
+                    return self.family.log_density(rows.y[first[cells]], p) @ weight[cells]
+                chances = np.broadcast_arrays(*self.family.log_chances(p, NUMPY).values(), p["eta"])
+                return np.logaddexp.reduce(chances[:-1]) @ weight[cells]
+
+            total += self.over_draws(int(cells.sum()), work, "Log likelihood")
+        return total
+
     def parameters_of(
         self, names: list[str], units: Units, arm: int, draws: slice | Array
     ) -> Parameters:

@@ -8,11 +8,16 @@ from causalimpute.compliance.posterior import StrataPosterior
 from causalimpute.compliance.pymc_model import build_strata_model
 from causalimpute.compliance.sampling import sample_strata
 from causalimpute.compliance.spec import StrataSpec
+from causalimpute.arrays import Array
+from causalimpute.inference.convergence import problems
+from causalimpute.inference.densities import total_log_likelihood
 from causalimpute.inference.pymc_model import build_pymc_model
 from causalimpute.inference.sampling import sample
 from causalimpute.outcome_model import OutcomeModel
 from causalimpute.posterior import Posterior, Run, Settings
 from causalimpute.spec import Spec
+
+type Fit = Posterior | StrataPosterior
 
 
 def pymc_model_of(spec: Spec) -> Any:
@@ -25,8 +30,20 @@ def run_of(spec: Spec, settings: Settings, progressbar: bool) -> Run:
     return sample(spec, settings, progressbar)
 
 
-def fit_of(spec: Spec, run: Run) -> Posterior | StrataPosterior:
+def fit_of(spec: Spec, run: Run) -> Fit:
     return StrataPosterior(spec, run) if isinstance(spec, StrataSpec) else Posterior(spec, run)
+
+
+def ordinary_parts(fit: Fit) -> list[Posterior]:
+    return list(fit.components.values()) if isinstance(fit, StrataPosterior) else [fit]
+
+
+def problems_of(fit: Fit) -> list[str]:
+    return fit.problems if isinstance(fit, StrataPosterior) else problems(fit)
+
+
+def log_likelihood_of(fit: Fit) -> Array:
+    return fit.log_likelihood() if isinstance(fit, StrataPosterior) else total_log_likelihood(fit)
 
 
 def parameters_of(model: OutcomeModel) -> OutcomeModel:

@@ -16,7 +16,7 @@ from causalimpute.exceptions import CausalImputeError
 from causalimpute.families import Family
 from causalimpute.priors import Prior
 from causalimpute.spec import PriorsArgument, Regression, Scalars, Spec, build_spec
-from causalimpute.spec.terms import Constant, Coords, FixedEffects, GroupEffects, Offset, Variable
+from causalimpute.spec.terms import Coords, GroupEffects, Variable
 
 # Of the default prior, for the direct effects of assignment: an SD of about one unit.
 _DIRECT_WIDTH = 0.3
@@ -76,8 +76,16 @@ class StrataSpec(Spec):
                     f"{name!r} to give priors to. Remove that key."
                 )
             components[name] = components[name].with_priors(own)
-            _refuse_improper(components[name])
+            _refuse_priors(components[name])
         return self.of(components, self.exclusion)
+
+    @property
+    def description(self) -> str:
+        others = " and ".join(f"{stratum}-takers" for stratum in self.family.strata[1:])
+        if not others:
+            return f"everyone complies, by {self.design.received}"
+        restriction = "with" if self.exclusion else "without"
+        return f"compliers, {others} by {self.design.received}, {restriction} exclusion"
 
     def coef_labels(self, regression: Regression) -> list[str]:
         return self.labelled(regression, regression.fixed.variable.labels)
@@ -96,15 +104,28 @@ def component_family(name: str, outcome: Family) -> Family:
     return MEMBERSHIP if name.startswith("share") else outcome
 
 
-def build_strata_spec(plain: Spec, exclusion: bool) -> StrataSpec:
-    """The mixture under its default priors. `plain` is the model that ignores take-up."""
-    _refuse_unsupported(plain)
-    designs.refuse_no_compliers(plain.design)
+def build_strata_spec(
+    design: Design, chosen: Family | None, variance: str, exclusion: bool
+) -> StrataSpec:
+    """The mixture under its default priors, which start from those of an ordinary model."""
+    if design.surfaces:
+        raise CausalImputeError(
+            "received= takes no s() or flex() term. Write curves as bs(x, df=4) or poly(x, 2): "
+            "cace() is right whatever the formula."
+        )
+    designs.refuse_no_compliers(design)
+    designs.refuse_unseen_strata(design)
+    plain = build_spec(design, chosen, variance)
+    if plain.family.ranks is not None:
+        raise CausalImputeError(
+            f"received= needs a family of known shape to tell the strata apart, and "
+            f'{plain.family.name} learns its own. Pass a numeric outcome with family="gaussian": '
+            "cace() is right whatever the family."
+        )
     components = {}
-    for name, design in component_designs(plain.design, exclusion).items():
-        family, spec = component_family(name, plain.family), plain
-        if design is not plain.design:
-            spec = build_spec(design, family, "pooled")
+    for name, own in component_designs(design, exclusion).items():
+        family = component_family(name, plain.family)
+        spec = plain if own is design else build_spec(own, family, "pooled")
         regressions = tuple(_for_mixture(r, name, spec is plain) for r in spec.regressions)
         components[name] = replace(spec, regressions=regressions)
     return StrataSpec.of(components, exclusion)
@@ -128,21 +149,16 @@ def _for_mixture(regression: Regression, name: str, by_arm: bool) -> Regression:
     return replace(regression, coefficients=beta, scalars=scalars)
 
 
-def _refuse_improper(spec: Spec) -> None:
+def _refuse_priors(spec: Spec) -> None:
+    if spec.effect_priors:
+        raise CausalImputeError(
+            f"With received=, there is no prior on {spec.effect_priors[0].kind!r}. Give one to the "
+            f"compliers' coefficient, with the key {spec.design.treatment!r}."
+        )
     if not all(p.proper for r in spec.regressions for p in r.coefficients.priors):
         raise CausalImputeError(
             "With received=, every prior must be proper: under a flat one a stratum could be moved "
             "without limit, and there would be no posterior. Use a wide Normal."
-        )
-
-
-def _refuse_unsupported(plain: Spec) -> None:
-    known = FixedEffects | GroupEffects | Offset | Constant
-    terms = (t for r in plain.regressions for p in r.predictors for t in p.terms)
-    if not all(isinstance(term, known) for term in terms):
-        raise CausalImputeError(
-            "received= takes no s() or flex() term. Write curves as bs(x, df=4) or poly(x, 2); "
-            "cace() is right whatever the formula."
         )
 
 

@@ -12,7 +12,7 @@ from causalimpute.arrays import Array, Stream, generator
 from causalimpute.compliance.designs import received
 from causalimpute.compliance.mixture import STRATA
 from causalimpute.compliance.posterior import StrataPosterior
-from causalimpute.imputation.binary import PatternCounts, all_patterns, pattern_chances
+from causalimpute.imputation.binary import PatternCounts, all_patterns, unit_patterns
 from causalimpute.imputation.tables import Chunk, Tables
 from causalimpute.imputation.tiles import Assumptions, Tiler
 from causalimpute.imputation.totals import Filler, Totals
@@ -130,10 +130,7 @@ class _StrataCounts(PatternCounts):
         return np.tile(agree, len(layers)), np.hstack(layers)[self._layers]
 
     def _chances(self, row: int, rho: Array) -> Array:
-        unit, everything = self.rows.units.take(np.array([row])), slice(None)
-        shares, found = self.model.shares(unit, everything), []
-        for stratum in self._strata(row):
-            own = self.model.components[stratum]
-            risks = np.hstack([own.family.mean(own.parameters(unit, k)) for k in (0, 1)])
-            found.append(shares[stratum] * pattern_chances(np.clip(risks, 1e-12, 1 - 1e-12), rho))
-        return np.hstack(found)
+        unit, components = self.rows.units.take(np.array([row])), self.model.components
+        shares = self.model.shares(unit, slice(None))
+        strata = self._strata(row)
+        return np.hstack([shares[s] * unit_patterns(components[s], unit, rho) for s in strata])

@@ -36,6 +36,13 @@ def read_received(column: pd.Series, treatment: str, labels: tuple[Any, ...]) ->
     )
 
 
+def no_received() -> CausalImputeError:
+    return CausalImputeError(
+        'This is for experiments with noncompliance. Pass Model(..., received="took"), naming the '
+        "column that says whether each unit took the treatment."
+    )
+
+
 def refuse_received_in_formula(received: str | None, used: Iterable[str | None]) -> None:
     if received is not None and received in used:
         raise CausalImputeError(
