@@ -42,7 +42,7 @@ def inequalities(design: Design) -> pd.DataFrame:
     return frame.assign(violated=frame["p_value"] < FALSE_ALARM)
 
 
-def verdict(frame: pd.DataFrame) -> str:
+def describe_inequalities(frame: pd.DataFrame) -> str:
     if not frame["violated"].any():
         return (
             "No share of compliers is negative beyond chance. The assumptions imply that, but it "
