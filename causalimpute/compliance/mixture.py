@@ -118,6 +118,8 @@ class Mixture(Family):
 
         The score's level picks a stratum, and its place within that stratum's share an outcome.
         """
+        if self.binary:  # a mixture of coins is a coin
+            return (special.ndtr(-z) < self.mean(p)).astype(float)
         level, y = special.ndtr(z), np.zeros(z.shape)
         for stratum, share in self.shares(p).items():
             within = np.clip(level / np.maximum(share, 1e-300), 1e-15, 1 - 1e-15)
