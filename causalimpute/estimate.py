@@ -67,6 +67,7 @@ class Estimate(Reported):
     fit: Hashable = field(default_factory=uuid.uuid4)  # the `OutcomeModel.identity` behind it
     joint: Hashable = None  # shared by draws that were made together; None for the model's own
     relative: bool = False  # whether it is a lift, which plots show as a percentage
+    long_tailed: bool = False  # whether it is known to have no mean, whatever these draws show
     sizes: Array | None = None  # (*dimensions): the units in each subgroup
     overall: Estimate | None = None  # the same over all subgroups together
 
@@ -280,7 +281,7 @@ class Estimate(Reported):
         """Where the SD exceeds the whole 95% interval, so that the mean changes with the seed."""
         _, lower, upper = mean_and_interval(self.columns, 0.95).T
         with np.errstate(all="ignore"):
-            return (upper > lower) & (self.columns.std(axis=0) > upper - lower)
+            return (upper > lower) & (self.long_tailed | (self.columns.std(axis=0) > upper - lower))
 
     @property
     def _index(self) -> pd.Index:

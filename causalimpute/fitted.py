@@ -6,8 +6,12 @@ from functools import partial
 from typing import Any, Self
 
 from causalimpute.arrays import Seed, as_seed
+from causalimpute.compliance.effects import Compliance, compliance_of
+from causalimpute.compliance.imputation import StrataImputer
+from causalimpute.design.received import no_received
 from causalimpute.effects.averages import AverageEffects
 from causalimpute.effects.misfit import Review
+from causalimpute.estimate import Estimate
 from causalimpute.exceptions import check_count
 from causalimpute.imputation.estimands import Imputation
 from causalimpute.imputation.imputer import Imputer
@@ -18,7 +22,39 @@ from causalimpute.outcome_model import OutcomeModel
 class Fitted(AverageEffects):
     def __init__(self, outcome_model: OutcomeModel) -> None:
         super().__init__(outcome_model, partial(find_evidence, outcome_model))
-        self._imputer = Imputer(self.review, outcome_model.seed)
+        self._compliance = compliance_of(outcome_model, self.review.population)
+        self._imputer = self._new_imputer(self.review, outcome_model.seed)
+
+    def _new_imputer(self, review: Review, seed: int) -> Imputer:
+        if self._compliance is None:
+            return Imputer(review, seed)
+        return StrataImputer(review, seed, self._compliance)
+
+    @property
+    def compliance(self) -> Compliance:
+        if self._compliance is None:
+            raise no_received()
+        return self._compliance
+
+    def cace(self, target: str = "population", *, by: Any = None) -> Estimate:
+        """With ``received=``, the average effect for those who take the treatment only if assigned.
+
+        The population's rests on the design and the exclusion restriction, as two-stage least
+        squares does. The ``"conditional"`` one is the mixture model's, and so is any under
+        ``exclusion=False``.
+
+        Examples
+        --------
+        >>> data = nsw.assign(took=nsw.treat * (nsw.index % 4 > 0))
+        >>> res = ci.Model("re78 ~ treat", data, received="took").fit(random_seed=1)
+        >>> round(res.cace().mean, -2), round(res.strata().mean["complier"], 2)
+        (2400.0, 0.75)
+        """
+        return self.compliance.cace(target, by, self.review)
+
+    def strata(self, target: str = "population", *, by: Any = None) -> Estimate:
+        """With ``received=``, the shares labelled ``"complier"``, ``"never"`` and ``"always"``."""
+        return self.compliance.strata(target, by)
 
     def thin(self, draws: int) -> Self:
         """Results with only `draws` from each chain, which makes work on many units quicker."""
@@ -28,7 +64,7 @@ class Fitted(AverageEffects):
         """The same results for a report, which adds any misfit to `notes` and does not warn."""
         quiet = object.__new__(type(self))
         vars(quiet).update(vars(self), review=Review(self.review.population, notes))
-        vars(quiet).update(_imputer=Imputer(quiet.review, self.outcome_model.seed))
+        vars(quiet).update(_imputer=self._new_imputer(quiet.review, self.outcome_model.seed))
         return quiet
 
     def impute(
@@ -51,5 +87,5 @@ class Fitted(AverageEffects):
         """
         imputer = self._imputer
         if random_seed is not None:
-            imputer = Imputer(self.review, as_seed(random_seed))
+            imputer = self._new_imputer(self.review, as_seed(random_seed))
         return imputer.impute(rho, noise, shift)

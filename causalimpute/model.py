@@ -10,19 +10,31 @@ from formulaic.utils.context import capture_context
 from causalimpute.arrays import Seed, as_seed
 from causalimpute.checks.overlap import Overlap, overlap
 from causalimpute.checks.prior_predictive import PriorPredictive
+from causalimpute.compliance.routes import (
+    fit_of,
+    ordinary_parts,
+    problems_of,
+    pymc_model_of,
+    run_of,
+)
+from causalimpute.compliance.spec import build_strata_spec
 from causalimpute.design import Options, Weighting, read_design
 from causalimpute.design.propensity import check_propensity
 from causalimpute.display.report import Report, Reported
-from causalimpute.exceptions import ConvergenceWarning, check_choice, check_flag, warn
+from causalimpute.exceptions import (
+    CausalImputeError,
+    ConvergenceWarning,
+    check_choice,
+    check_flag,
+    warn,
+)
 from causalimpute.families import Likelihood, as_family
 from causalimpute.inference.approximation import refuse_improper
-from causalimpute.inference.convergence import problems
 from causalimpute.inference.overflow import refuse_overflow
-from causalimpute.inference.pymc_model import build_pymc_model
-from causalimpute.inference.sampling import check_settings, sample
+from causalimpute.inference.sampling import check_settings
 from causalimpute.inference.seeds import seed_for
 from causalimpute.inference.user_draws import run_from
-from causalimpute.posterior import Posterior, Run, Settings
+from causalimpute.posterior import Run, Settings
 from causalimpute.results import Results
 from causalimpute.spec import PriorsArgument, Spec, build_spec
 from causalimpute.spec.effect_priors import warn_of_risk_difference
@@ -86,6 +98,11 @@ class Model(Reported):
         terms, as ``"age + I(age**2)"``, on exactly those.
     known_propensity
         In an experiment with unequal chances, the column of each unit's chance of the arm it got.
+    received
+        Under noncompliance, the column that says whether each unit took the treatment. The
+        formula's treatment is then what was assigned. See `Results.cace`.
+    exclusion
+        With `received`, whether assignment affects only the units whose treatment it changes.
 
     Examples
     --------
@@ -115,10 +132,16 @@ class Model(Reported):
         horizon: float | None = None,
         propensity: bool | str | None = None,
         known_propensity: str | None = None,
+        received: str | None = None,
+        exclusion: bool = True,
     ) -> None:
         check_choice("variance", variance, ["separate", "pooled"])
         check_choice("missing", missing, ["raise", "drop", "impute"])
-        center = check_flag("center", center)
+        center, exclusion = check_flag("center", center), check_flag("exclusion", exclusion)
+        if received is None and not exclusion:
+            raise CausalImputeError(
+                'exclusion= goes with received=. Pass that, as received="took".'
+            )
         chosen = None if family is None else as_family(family)
         binary = None if chosen is None else chosen.binary
         options = Options(
@@ -135,11 +158,16 @@ class Model(Reported):
             weighting=Weighting(weights, trials, sampling_weights),
             propensity=check_propensity(propensity, known_propensity),
             known_propensity=known_propensity,
+            received=received,
         )
         design = read_design(
             formula, data, options, None if chosen is None or chosen.linear else chosen.name
         )
-        self._spec = build_spec(design, chosen, variance).with_priors(priors)
+        if received is None:
+            spec = build_spec(design, chosen, variance)
+        else:
+            spec = build_strata_spec(design, chosen, variance, exclusion)
+        self._spec = spec.with_priors(priors)
         for regression in self._spec.regressions:
             refuse_improper(regression)
         warn_of_risk_difference(design, self._spec.family, self._spec.regressions[0])
@@ -157,7 +185,7 @@ class Model(Reported):
     @cached_property
     def pymc_model(self) -> Any:
         """The model as an ordinary ``pm.Model``, with named dimensions."""
-        return build_pymc_model(self._spec)
+        return pymc_model_of(self._spec)
 
     def fit(
         self,
@@ -188,7 +216,7 @@ class Model(Reported):
             For NUTS. By default it is tuned briefly, and rerun with shorter steps if it diverges.
         """
         settings = Settings(draws, chains, self._seed(random_seed), sampler, tune, target_accept)
-        return self._results(sample(self._spec, check_settings(settings), progressbar))
+        return self._results(run_of(self._spec, check_settings(settings), progressbar))
 
     def results_from(self, idata: Any, *, random_seed: Seed = 0) -> Results:
         """Results from draws that you made from `pymc_model`, as with ``pm.sample``.
@@ -197,7 +225,8 @@ class Model(Reported):
         refused: `from_pymc` takes those. `random_seed` fixes the imputations and population
         effects made from them.
         """
-        return self._results(run_from(self._spec, self.pymc_model, idata, self._seed(random_seed)))
+        models = pymc_model_of(self._spec), self.pymc_model
+        return self._results(run_from(self._spec, *models, idata, self._seed(random_seed)))
 
     def overlap(self, shares: Any = None) -> Overlap:
         """Covariate balance between the arms, and which imputations are extrapolations.
@@ -215,9 +244,10 @@ class Model(Reported):
         return seed_for(self._spec, as_seed(random_seed))
 
     def _results(self, run: Run) -> Results:
-        posterior = Posterior(self._spec, run)
-        refuse_overflow(posterior)
-        for problem in problems(posterior):
+        posterior = fit_of(self._spec, run)
+        for regressions in ordinary_parts(posterior):
+            refuse_overflow(regressions)
+        for problem in problems_of(posterior):
             warn(problem, ConvergenceWarning)
         results = Results(posterior)
         results.model = self

@@ -151,6 +151,11 @@ class OutcomeModel(ABC):
 
 def require[M: OutcomeModel](kind: type[M], model: OutcomeModel, call: str, instead: str = "") -> M:
     """`model` as a `Posterior`, for a call that needs our formula or our priors."""
+    if not isinstance(model, kind) and model.design.received is not None:
+        raise CausalImputeError(
+            f"{call} is not for a model with received=. Leave that out to study the effect of "
+            "assignment."
+        )
     if not isinstance(model, kind):
         raise CausalImputeError(
             f"{call} needs the formula and the priors of a ci.Model, and these results came from "

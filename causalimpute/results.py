@@ -12,8 +12,10 @@ from formulaic.utils.context import capture_context
 
 from causalimpute.arrays import Array
 from causalimpute.checks.arviz_groups import effect_variable, predictive_group, prior_group
+from causalimpute.checks.compliers import Compliers
 from causalimpute.checks.importance import Importance
 from causalimpute.checks.predictive import Check
+from causalimpute.compliance.routes import parameters_of
 from causalimpute.display.report import Report, Reported
 from causalimpute.effects import prediction
 from causalimpute.effects.contrasts import arm_index
@@ -35,6 +37,7 @@ from causalimpute.outcome_model import require
 from causalimpute.planning import Plan
 from causalimpute.posterior import Posterior
 from causalimpute.sensitivity import PowerSensitivity, PriorSensitivity, RhoSensitivity
+from causalimpute.sensitivity.exclusion import ExclusionSensitivity
 from causalimpute.storage import load_posterior, save_posterior
 from causalimpute.summary import describe_results, summarise
 
@@ -83,6 +86,10 @@ class Results(Fitted, Reported):
     def _posterior(self, call: str, instead: str = "") -> Posterior:
         return require(Posterior, self.outcome_model, call, instead)
 
+    def _parameters(self, call: str, instead: str = "") -> Posterior:
+        """For a call that needs our formula or names, and so serves a mixture too."""
+        return require(Posterior, parameters_of(self.outcome_model), call, instead)
+
     # As in statsmodels
 
     @cached_property
@@ -90,12 +97,12 @@ class Results(Fitted, Reported):
         """The `Model` that was fitted, with the priors of these draws."""
         from causalimpute.model import Model  # which makes Results, and so lies above them
 
-        return Model.from_spec(self._posterior("model", "You have the PyMC model itself.").spec)
+        return Model.from_spec(self._parameters("model", "You have the PyMC model itself.").spec)
 
     @property
     def _coefficients(self) -> pd.DataFrame:
         """For a model of the user's own, every parameter counts as a coefficient."""
-        model = self.outcome_model
+        model = parameters_of(self.outcome_model)
         return model.coefficient_draws if isinstance(model, Posterior) else model.parameter_draws
 
     @property
@@ -157,12 +164,14 @@ class Results(Fitted, Reported):
     @property
     def sampler(self) -> str:
         """The one that `Model.fit` used, such as ``"direct"``; two for a hurdle; or ``"user"``."""
-        model = self.outcome_model
+        model = parameters_of(self.outcome_model)
         return model.run.sampler if isinstance(model, Posterior) else "user"
 
     @property
     def sigma(self) -> Estimate:
         """Each arm's scale or dispersion, control first."""
+        if self.outcome_model.design.received is not None:
+            raise CausalImputeError("Each stratum has its own sigma. See summary() or idata.")
         posterior = self._posterior("sigma", _IN_IDATA)
         if (draws := posterior.run.values.get("sigma")) is None:
             raise CausalImputeError(f"The {posterior.family.name} family has no sigma.")
@@ -178,7 +187,7 @@ class Results(Fitted, Reported):
         `grouping` is needed if there are several. For each group's treatment effect in the
         outcome's units, use ``ate(by=grouping)``.
         """
-        return prediction.random_effects(self._posterior("random_effects()", _IN_IDATA), grouping)
+        return prediction.random_effects(self._parameters("random_effects()", _IN_IDATA), grouping)
 
     @cached_property
     def idata(self) -> xr.DataTree:
@@ -226,7 +235,7 @@ class Results(Fitted, Reported):
         >>> sorted(res.compute_log_prior()["log_prior"].data_vars)
         ['beta', 'sigma']
         """
-        posterior = self._posterior("compute_log_prior()", "Use pm.stats.compute_log_prior.")
+        posterior = self._parameters("compute_log_prior()", "Use pm.stats.compute_log_prior.")
         self.idata["log_prior"] = log_prior_group(posterior)
         return self.idata
 
@@ -240,15 +249,21 @@ class Results(Fitted, Reported):
         outcome nor treatment. Without a grouping's column, the units belong to new groups.
         """
         if data is not None:
-            self._posterior("predict() for new data", "Without data, it predicts the fitted units.")
+            self._parameters(
+                "predict() for new data", "Without data, it predicts the fitted units."
+            )
         return prediction.predict(self.outcome_model, data, check_coverage(prob))
+
+    def compliers(self) -> Compliers:
+        """With ``received=``, the covariates' means in each stratum beside everyone's."""
+        return Compliers(self.compliance)
 
     def effect_curve(self, covariate: str, at: Any = None, *, versus: Any = None) -> Estimate:
         """The expected effect with `covariate` set to each value of `at`, by default its range.
 
         It averages over the units' other covariates, and over new groups.
         """
-        self._posterior("effect_curve()", "Use ate(by=...) with bins of the covariate.")
+        self._parameters("effect_curve()", "Use ate(by=...) with bins of the covariate.")
         return prediction.effect_curve(self._contrasts("conditional", None), covariate, at, versus)
 
     def plot_effect(self, covariate: str, ax: Axes | None = None, *, prob: float = 0.95) -> Axes:
@@ -286,7 +301,7 @@ class Results(Fitted, Reported):
         (2, 5)
         """
         instead = "Keep the draws with idata.to_netcdf(path), and call ci.from_pymc on them again."
-        save_posterior(self._posterior("save()", instead), path, keep)
+        save_posterior(self._parameters("save()", instead), path, keep)
 
     def plan(
         self,
@@ -342,6 +357,17 @@ class Results(Fitted, Reported):
             As for the average effects.
         """
         return RhoSensitivity(partial(self.impute, shift=shift), rhos, estimands, progressbar)
+
+    def exclusion_sensitivity(self, direct_effects: Any = None) -> ExclusionSensitivity:
+        """With ``received=``, the population CACE if assignment also affected the other units.
+
+        Parameters
+        ----------
+        direct_effects
+            Mean effects of assignment on never- and always-takers, in the outcome's units. By
+            default from a little below zero to past the one that would explain the whole ATE.
+        """
+        return ExclusionSensitivity(self.compliance, direct_effects)
 
     def prior_sensitivity(
         self,

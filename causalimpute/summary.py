@@ -9,6 +9,9 @@ import numpy as np
 import pandas as pd
 
 from causalimpute.checks.overlap import extrapolation_note
+from causalimpute.compliance.posterior import StrataPosterior
+from causalimpute.compliance.routes import parameters_of, problems_of
+from causalimpute.compliance.spec import StrataSpec
 from causalimpute.design import Design
 from causalimpute.design.frames import describe_gaps
 from causalimpute.design.propensity import Propensity
@@ -20,7 +23,7 @@ from causalimpute.effects.support import caveat
 from causalimpute.estimate import UNSTABLE_MEAN, Estimate
 from causalimpute.exceptions import CausalImputeError
 from causalimpute.fitted import Fitted
-from causalimpute.inference.convergence import diagnose, problems
+from causalimpute.inference.convergence import diagnose
 from causalimpute.outcome_model import OutcomeModel
 from causalimpute.posterior import Posterior
 from causalimpute.spec import Spec
@@ -78,10 +81,16 @@ def _facts(design: Design, family: str) -> dict[str, str]:
 def _describe_family(spec: Spec) -> str:
     text = spec.family.name + (f", {spec.variance} variance" if spec.has_scale else "")
     terms = spec.design.scale_terms
-    return text if terms is None else f"{text}; log(sigma) ~ {terms.formula}"
+    text = text if terms is None else f"{text}; log(sigma) ~ {terms.formula}"
+    return f"{text}; {spec.description}" if isinstance(spec, StrataSpec) else text
 
 
 def _coefficient_note(spec: Spec) -> str:
+    if isinstance(spec, StrataSpec):
+        return (
+            f"Each stratum has its own regression. {_coefficient_note(spec.components['complier'])}"
+            " The shares' are log odds: of always taking the treatment and, if not, of never."
+        )
     design = spec.design
     scales = dict.fromkeys(r.part.scale for r in spec.regressions if r.part.scale != "outcome")
     scale = f" All this is on the {' and '.join(scales)} scale." if scales else ""
@@ -104,11 +113,12 @@ def describe_model(spec: Spec) -> Report:
 
 
 def _fit_facts(model: OutcomeModel) -> dict[str, str]:
-    family, sampler = model.family.name, "user"
+    model, family, sampler = parameters_of(model), model.family.name, "user"
     if isinstance(model, Posterior):
         family, sampler = _describe_family(model.spec), model.run.sampler
     run = f"{sampler}, {model.chains} chains of {model.size // model.chains:,} draws"
-    stated = _stated_priors(model.spec) if isinstance(model, Posterior) else {}
+    plain = isinstance(model, Posterior) and model.design.received is None
+    stated = _stated_priors(model.spec) if isinstance(model, Posterior) and plain else {}
     return _facts(model.design, family) | stated | {"Sampler": run}
 
 
@@ -133,6 +143,8 @@ def describe_results(results: Fitted) -> Report:
     model, tables, notes = results.outcome_model, {}, []
     try:
         tables[_effect_title(model)] = _rows(_headline(results.noting(notes), notes), 0.95)
+        if model.design.received is not None:
+            tables |= _compliers({"": results.noting(notes).cace()}, 0.95, notes)
     except CausalImputeError as error:  # showing a fit must not fail
         notes.append(str(error))
     notes.append("Ask for summary(), ate() or impute(rho).")
@@ -161,12 +173,15 @@ def summarise(results: Fitted, rho: Any, prob: float) -> Report:
     notes = [_IF_NOT_RANDOM if isinstance(model.design.propensity, Propensity) else _WHAT_TO_REPORT]
     results = results.noting(notes)
     tables = {_effect_title(model): _rows(_population(results, notes), prob)}
+    if model.design.received is not None:
+        tables |= _noncompliance(results, rho, prob, notes)
     tables |= _arms(results, prob)
     tables |= _finite_sample(results, rho, prob, notes)
     tables |= _parameters(model, prob, notes)
     notes += [UNSTABLE_MEAN] * any("median" in table for table in tables.values())
-    if isinstance(model, Posterior):
-        found = [_coefficient_note(model.spec), extrapolation_note(model.design), *problems(model)]
+    if isinstance(model, Posterior | StrataPosterior):
+        found = [_coefficient_note(model.spec), extrapolation_note(model.design)]
+        found += problems_of(model)
     else:
         found = list(model.problems)
     facts = _fit_facts(model)
@@ -201,6 +216,32 @@ def _population(results: Fitted, notes: list[str]) -> dict[str, Estimate]:
             if quantiles.supported(level).all() and quantiles.at(level)[1].all():
                 rows[f"Population QTE {level:.2f}"] = results.qte(level)
     return rows
+
+
+def _noncompliance(results: Fitted, rho: Any, prob: float, notes: list[str]) -> _Tables:
+    """The CACE on each rung that is quick at this size, and the strata's shares."""
+    design, rows = results.outcome_model.design, {"": results.cace()}
+    draws = _MOST_PREDICTED // (4 * len(design.rows.units.distinct()[0]))
+    if (exclusion := results.compliance.model.spec.exclusion) and (
+        used := _within_budget(results, draws, "Conditional CACEs", 'cace("conditional")', notes)
+    ):
+        rows["Conditional CACE"] = used.cace("conditional")
+    if not results.impute(0).averages_skip_units:
+        draws = _MOST_IMPUTED[False] // design.size
+    if used := _within_budget(results, draws, "Finite-sample CACEs", "impute(rho).cace()", notes):
+        for imputation in map(used.impute, [0, 1] if rho is None else [rho]):
+            rows[f"CACE, {imputation.assumption}"] = imputation.cace()
+    notes.append(
+        "The ATE is the effect of being assigned. The CACE is that of taking the treatment, and "
+        "also needs there to be no defiers" + ", and the exclusion restriction" * exclusion + "."
+    )
+    shares = results.strata().table(prob).rename_axis(None)
+    return _compliers(rows, prob, notes) | {"Share of units": shares}
+
+
+def _compliers(rows: dict[str, Estimate], prob: float, notes: list[str]) -> _Tables:
+    notes += filter(None, dict.fromkeys(effect.note for effect in rows.values()))
+    return {"For compliers": _rows({name or e.name: e for name, e in rows.items()}, prob)}
 
 
 def _arms(results: Fitted, prob: float) -> _Tables:

@@ -63,6 +63,11 @@ def compare(models: Mapping[Any, Fitted]) -> Comparison:
 
 
 def _refuse_other_data(names: str, one: Design, other: Design) -> None:
+    if one.received != other.received:
+        raise CausalImputeError(
+            f"{names} differ in received=. With it a model predicts take-up as well as the "
+            "outcome, so their densities are not on one scale. Give both the same."
+        )
     seen = [~np.isnan(design.rows.y) for design in (one, other)]
     labels = [design.rows.data.index[kept] for design, kept in zip((one, other), seen)]
     if not labels[0].equals(labels[1]):

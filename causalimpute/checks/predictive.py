@@ -10,6 +10,8 @@ import pandas as pd
 from scipy import special
 
 from causalimpute.arrays import Array, Stream, generator, mean_and_interval, sorted_quantiles
+from causalimpute.checks.inequalities import describe_inequalities, inequalities
+from causalimpute.design.received import no_received
 from causalimpute.display.predictive import plot_check
 from causalimpute.display.report import Report, Reported
 from causalimpute.effects.contrasts import effect_label, mean_label
@@ -109,6 +111,9 @@ class Check(Reported):
             "Model, population ATE": results.ate(),
             "Model, conditional ATE": results.ate("conditional"),
         }
+        self._inequalities = None if self._design.received is None else inequalities(self._design)
+        if self._inequalities is not None:
+            results.cace("conditional")  # for its review
         (self._design_based,) = results.review.population.means(Sets(self._design, False)).estimates
 
     def to_frame(self, prob: float = 0.95) -> pd.DataFrame:
@@ -162,6 +167,18 @@ class Check(Reported):
             for method, table in tables.items()
         )
 
+    def inequalities(self) -> pd.DataFrame:
+        """With ``received=``, the instrumental inequalities, which no model enters.
+
+        Each row estimates the share of units that comply and whose ``outcome`` would lie in a range
+        if they ``received`` the treatment (1) or did not (0). It has an ``estimate`` and ``se``.
+        ``p_value`` tests that it is not negative, allowing for the number of rows, and ``violated``
+        says that this is below 0.01.
+        """
+        if self._inequalities is None:
+            raise no_received()
+        return self._inequalities.copy()
+
     def plot(self, *, prob: float = 0.95) -> Figure:
         """Each arm's distribution and upper tail against the replications; below, the effects."""
         effects, count, design = self._effect_table(prob), len(_STATISTICS), self._design
@@ -214,6 +231,11 @@ class Check(Reported):
             notes.append("No statistic is far from what the model predicts.")
         if len(self.effects()) > 2 * (len(design.arms) - 1):
             notes.append("The last estimate has no model or prior. It corrects the population ATE.")
+        if self._inequalities is not None and len(shares := self._inequalities):
+            table = shares.set_index(["received", "outcome"]).rename(columns={"violated": ""})
+            table[""] = np.where(shares["violated"], "negative", "")
+            tables["Compliers' share, by received"] = table
+            notes.append(describe_inequalities(shares))
         notes += Assignment.of(design).describe() + self._notes
         checked, observed = sum(arm.size for arm in self._arms), int(design.counts[0].sum())
         sample = f", at random from {observed:,}" if checked < observed else ""

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from causalimpute.arrays import Array, Stream, blocks, generator
+from causalimpute.compliance.routes import fit_of
 from causalimpute.design.triangle import column_means, merge
 from causalimpute.display.predictive import plot_prior_predictive
 from causalimpute.display.report import Report, Reported
@@ -17,7 +18,7 @@ from causalimpute.effects.sets import Sets
 from causalimpute.estimate import Estimate
 from causalimpute.exceptions import check_count, check_probability
 from causalimpute.inference.prior_draws import draw_prior
-from causalimpute.posterior import Posterior
+from causalimpute.outcome_model import OutcomeModel
 from causalimpute.spec import Spec
 
 if TYPE_CHECKING:
@@ -50,7 +51,7 @@ class PriorPredictive(Reported):
     """
 
     def __init__(self, spec: Spec, draws: int, seed: int) -> None:
-        prior = draw_prior(spec, check_count("draws", draws, least=100), seed)
+        prior = fit_of(spec, draw_prior(spec, check_count("draws", draws, least=100), seed).run)
         self._design, self._family = spec.design, spec.family
         # Heavy-tailed priors can overflow a link, which the report then says.
         with np.errstate(all="ignore"):
@@ -120,7 +121,7 @@ def _diagonal(values: Array, size: int) -> Array:
     return square[np.arange(size), np.arange(size), None]
 
 
-def _outcomes(prior: Posterior) -> Array:
+def _outcomes(prior: OutcomeModel) -> Array:
     """(draws, arms). Predictions come for every pair of draw and unit, so take the diagonal."""
     design, rng = prior.design, generator(prior.run.settings.seed, Stream.CHECKS)
     outcomes = np.empty((prior.size, len(design.arms)))

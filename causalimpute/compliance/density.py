@@ -125,7 +125,9 @@ class Density:
             normal_rows.append(np.pad(beta.normal_rows[:, :-1], [(0, 0), (0, others)]))
             scales += [*beta.default_sds, *[1.0] * others]
         self.prior_rows = block_diag(*normal_rows)
-        self.prior_targets = np.hstack([r.coefficients.normal_rows[:, -1] for r in spec.regressions])
+        self.prior_targets = np.hstack(
+            [r.coefficients.normal_rows[:, -1] for r in spec.regressions]
+        )
         self.is_coefficient = np.zeros(self.size, bool)
         for regression in spec.regressions:
             self.is_coefficient[self.places[f"{regression.part.prefix}beta"]] = True

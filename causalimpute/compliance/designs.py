@@ -52,8 +52,8 @@ def refuse_no_compliers(design: Design) -> None:
     took, name, (control, treated) = received(design), design.received, design.arms
     if took.min() == took.max():
         raise CausalImputeError(
-            f"{'Every' if took[0] else 'No'} unit took the treatment by received={name!r}, so there "
-            "are no compliers. Check the column; without received=, ate() is the effect of "
+            f"{'Every' if took[0] else 'No'} unit took the treatment by received={name!r}, so "
+            "there are no compliers. Check the column; without received=, ate() is the effect of "
             "assignment."
         )
     (estimates,) = overall_estimates(take_up(design), by_arm=False)
@@ -78,10 +78,10 @@ def refuse_unseen_strata(design: Design) -> None:
     kind = 2 * rows.arm + received(design)
     if len(unseen := np.setdiff1d(kind, kind[~np.isnan(rows.y)])):
         arm, took = divmod(int(unseen[0]), 2)
+        who = f"{design.treatment}={design.arms[arm]!r} that {'took' if took else 'did not take'}"
         raise CausalImputeError(
-            f"No unit with {design.treatment}={design.arms[arm]!r} that {'took' if took else 'did not take'} "
-            "the treatment has an outcome, so the prior alone would decide theirs. Find those "
-            "outcomes; or leave out received=, and vary the missing ones with shift=."
+            f"No unit with {who} the treatment has an outcome, so the prior alone would decide "
+            "theirs. Find those outcomes; or leave out received=, and vary them with shift=."
         )
 
 

@@ -117,7 +117,9 @@ class Compliance:
         (theirs, design), (ours, modelled) = (
             (np.median(draws, axis=0), _variance(draws)) for draws in (found.effect, effects)
         )
-        by_chance = special.ndtri(_FALSE_ALARM / 2 / len(ours)) ** 2 * np.maximum(design - modelled, 0)
+        by_chance = special.ndtri(_FALSE_ALARM / 2 / len(ours)) ** 2 * np.maximum(
+            design - modelled, 0
+        )
         allowed = by_chance + _NEGLIGIBLE_BIAS**2 * np.maximum(design, modelled)
         if (off := found.informed & ((ours - theirs) ** 2 > allowed)).any():
             at = off.argmax()

@@ -29,7 +29,9 @@ def build_strata_model(spec: StrataSpec) -> Any:
     for regression in spec.regressions:
         if (prefix := regression.part.prefix).startswith("share"):
             values = {name: model[prefix + name].flatten() for name in regression.variables}
-            values |= {t.standardised: model[prefix + t.standardised] for t in regression.group_terms}
+            values |= {
+                t.standardised: model[prefix + t.standardised] for t in regression.group_terms
+            }
             p[f"{prefix}eta"] = sum(t.build(values, graph) for t in regression.predictors[0].terms)
     chances = pt.stack(list(spec.family.log_chances(p, pt).values()))
     with model:

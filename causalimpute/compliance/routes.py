@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from causalimpute.arrays import Array
 from causalimpute.compliance.posterior import StrataPosterior
 from causalimpute.compliance.pymc_model import build_strata_model
 from causalimpute.compliance.sampling import sample_strata
 from causalimpute.compliance.spec import StrataSpec
-from causalimpute.arrays import Array
 from causalimpute.inference.convergence import problems
 from causalimpute.inference.densities import total_log_likelihood
 from causalimpute.inference.pymc_model import build_pymc_model

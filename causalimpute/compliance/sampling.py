@@ -86,7 +86,9 @@ def _draw(
         z, _, _, error = chains.run(length, label)
         paths.append(chains.centre + z @ chains.spread)
         errors.append(error)
-        kept, error = (np.concatenate(np.vstack(a)[::thinning].swapaxes(0, 1)) for a in (paths, errors))
+        kept, error = (
+            np.concatenate(np.vstack(a)[::thinning].swapaxes(0, 1)) for a in (paths, errors)
+        )
         position = modes.unfolded(kept, rng) if several else kept
         effective = diagnose(position, 1)["ess"].fillna(0).min() / len(position)
         enough = effective > max(_ENOUGH, 1.5 * MIN_ESS / size)

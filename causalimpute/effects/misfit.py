@@ -59,7 +59,7 @@ class Review:
     def averages(self, sets: Sets, means: Array) -> None:
         """Warn if the effects between these `means` (draws, sets, arms) are contradicted."""
         if message := self.describe(sets, means):
-            self._warn(f"{message} The population effect does not rest on the model.")
+            self.warn(f"{message} The population effect does not rest on the model.")
 
     def describe(self, sets: Sets, means: Array) -> str:
         sets = sets.unsurveyed()
@@ -114,7 +114,7 @@ class Review:
                 f'family="{self.model.family.name}".'
             )
         if worst > _critical(effects[0, ..., :7].size):
-            self._warn(message)
+            self.warn(message)
 
     def share(
         self, sets: Sets, threshold: float, shares: Array, base: int, others: list[int]
@@ -134,7 +134,7 @@ class Review:
             upper = 1 + np.min(zero.cdf(at - threshold, inclusive=False) - one.cdf(at))
             slack = np.sqrt(np.log(shares[0].size / _FALSE_ALARM) / 2 * np.sum(1 / counts))
             if not lower - slack <= (claimed := shares[:, i, g].mean()) <= upper + slack:
-                self._warn(
+                self.warn(
                     f"The data contradict the model's share of {claimed:.1%}: whatever rho is, the "
                     f"arms' outcomes put it between {max(lower, 0):.1%} and {min(upper, 1):.1%}. "
                     f"{other_families(self.model)}".rstrip()
@@ -150,7 +150,7 @@ class Review:
         )
         return bool(without.max() < under.max() / 2)
 
-    def _warn(self, message: str) -> None:
+    def warn(self, message: str) -> None:
         # A sweep asks the same of many tables, and only the figures would differ.
         if (kind := message.partition(":")[0]) not in self._warned:
             if self._notes is None:

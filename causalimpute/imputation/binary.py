@@ -14,7 +14,7 @@ import numpy as np
 from scipy import special
 
 from causalimpute.arrays import Array, Stream, blocks, generator
-from causalimpute.design import Design
+from causalimpute.design import Design, Units
 from causalimpute.design.triangle import members_of
 from causalimpute.imputation.tiles import Assumptions
 from causalimpute.imputation.totals import LEAST_UNITS, Statistic, Totals
@@ -56,12 +56,14 @@ class PatternCounts(Totals):
         agree = np.isnan(y) | (patterns[self.rows.arm[row]] == y)
         return agree, patterns[:, agree].astype(float)
 
+    def _chances(self, row: int, rho: Array) -> Array:
+        """Of every pattern, for a unit like those of `row` before its outcome is seen."""
+        return unit_patterns(self.model, self.rows.units.take(np.array([row])), rho)
+
     def total(self, cell: int) -> Array:
         first, _, sizes = _cells(self.model.design)
-        unit, family = self.rows.units.take(first[[cell]]), self.model.family
-        risks = np.hstack([family.mean(self.model.parameters(unit, k)) for k in range(self.arms)])
-        rho = np.broadcast_to(self.assumptions.copula.matrices[:, 0, 1], len(risks))
-        chances = pattern_chances(np.clip(risks, 1e-12, 1 - 1e-12), rho)
+        rho = np.broadcast_to(self.assumptions.copula.matrices[:, 0, 1], self.model.size)
+        chances = self._chances(first[cell], rho)
         chances = np.maximum(chances[:, self._possible(first[cell])[0]], 1e-300)
         if not self.assumptions.noise:
             return sizes[cell] * chances / chances.sum(axis=1, keepdims=True)
@@ -146,6 +148,12 @@ class _PatternTiler:
 def all_patterns(arms: int) -> Array:
     """Whether there is an event under each arm: (arms, patterns), the last arm changing fastest."""
     return np.array(list(itertools.product([False, True], repeat=arms))).T
+
+
+def unit_patterns(model: OutcomeModel, unit: Units, rho: Array) -> Array:
+    arms = range(len(model.design.arms))
+    risks = np.hstack([model.family.mean(model.parameters(unit, k)) for k in arms])
+    return pattern_chances(np.clip(risks, 1e-12, 1 - 1e-12), rho)
 
 
 def pattern_chances(risks: Array, rho: Array) -> Array:

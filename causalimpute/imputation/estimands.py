@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from causalimpute.arrays import Array
+from causalimpute.design.received import no_received
 from causalimpute.design.triangle import members_of
 from causalimpute.display.report import Report, Reported
 from causalimpute.effects.contrasts import Contrasts
@@ -78,6 +79,10 @@ class Imputation(CompletedTable, Reported):
     def atc(self, *, by: Any = None, versus: Any = None) -> Estimate:
         """The mean effect over the control units."""
         return self._contrasts.difference("ATC", by, versus)
+
+    def cace(self, *, by: Any = None) -> Estimate:
+        """With ``received=``, the mean effect over the units that comply in each draw."""
+        raise no_received()
 
     def ratio(self, *, by: Any = None, versus: Any = None) -> Estimate:
         """The mean of ``Y(1)`` over the mean of ``Y(0)``: for a binary outcome, the risk ratio."""

@@ -27,4 +27,7 @@ class Imputer:
         copula = build_copula(rho, design.arms, model.size, self._seed)
         amounts = attrition_shift(design, shift)
         assumptions = Assumptions(copula, check_flag("noise", noise), amounts, self._seed)
+        return self._imputation(assumptions)
+
+    def _imputation(self, assumptions: Assumptions) -> Imputation:
         return Imputation(self._review, assumptions, self._gaussian_sums)

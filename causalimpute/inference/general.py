@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from causalimpute.arrays import Array
@@ -18,13 +21,17 @@ from causalimpute.spec import Spec
 
 @serial_blas()
 def sample_pymc_model(
-    spec: Spec, settings: Settings, rng: np.random.Generator, label: str | None
+    spec: Spec,
+    settings: Settings,
+    rng: np.random.Generator,
+    label: str | None,
+    build: Callable[[Any], Any] = build_pymc_model,
 ) -> Draws:
     """Draws of all the model's parts, whose names carry their prefixes."""
     import nutpie
 
     with compiling():
-        compiled = nutpie.compile_pymc_model(build_pymc_model(spec), initial_points=_starts(spec))
+        compiled = nutpie.compile_pymc_model(build(spec), initial_points=_starts(spec))
     first_target = 0.9 if spec.design.groupings or spec.design.surfaces else 0.8
     draws, statistics = run_nuts(compiled, settings, rng, label, 500, first_target, thread_count())
     return values_from(spec, draws), statistics

@@ -33,6 +33,9 @@ def build_pymc_model(spec: Spec) -> Any:
         )
         values = [_add_priors(regression) for regression in spec.regressions]
         p = _parameters(spec, values, graph)
+        if units.received is not None:
+            received = pm.Data("received", units.received, dims="unit")
+            p |= {"assigned": graph.arm, "received": received}
         y = spec.family.distribution("y", p, observed=rows.recorded[seen], dims=("unit",))
         if rows.count is not None:  # `y` is one unit of each row
             others = pm.Data("units_in_row", rows.count[seen], dims="unit") - 1

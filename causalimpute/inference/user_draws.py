@@ -9,7 +9,6 @@ import numpy as np
 from causalimpute.arrays import Array
 from causalimpute.exceptions import CausalImputeError, listing
 from causalimpute.inference.datatree import EFFECT, values_from
-from causalimpute.inference.pymc_model import build_pymc_model
 from causalimpute.inference.variables import kept_variables
 from causalimpute.parallel import pytensor_lock
 from causalimpute.posterior import Run, Settings
@@ -23,8 +22,8 @@ _ADVICE = (
 )
 
 
-def run_from(spec: Spec, sampled: Any, idata: Any, seed: int) -> Run:
-    """The draws in `idata`. `sampled` is the PyMC model that the user has, and may have changed."""
+def run_from(spec: Spec, original: Any, sampled: Any, idata: Any, seed: int) -> Run:
+    """The draws in `idata`. `sampled` is the user's copy of `original`, perhaps changed."""
     if "posterior" not in getattr(idata, "children", ()):
         raise CausalImputeError(
             "results_from needs a DataTree with a posterior, as pm.sample gives."
@@ -32,7 +31,7 @@ def run_from(spec: Spec, sampled: Any, idata: Any, seed: int) -> Run:
     draws = idata["posterior"]
     _check_data(spec, idata)
     _check_variables(spec, sampled, draws)
-    changed = _has_added_evidence(build_pymc_model(spec), sampled, idata)
+    changed = _has_added_evidence(original, sampled, idata)
     stats = _sample_stats(idata)
     settings = Settings(draws.sizes["draw"], draws.sizes["chain"], seed)
     statistics = {name: np.array(stats[name]).ravel() for name in _STATISTICS if name in stats}

@@ -104,7 +104,9 @@ class ExclusionSensitivity(Reported):
             states = [state_at(direct) for direct in path]
             crossings = find_crossings(path, states, state_at, 1e-5 * abs(path[-1]))
             words, span = conclusion.describe("the CACE"), (0.0, float(path[-1]))
-            points.append(TippingPoint(words, bool(states[0]), tuple(crossings), span, "direct effect"))
+            points.append(
+                TippingPoint(words, bool(states[0]), tuple(crossings), span, "direct effect")
+            )
         return min(points, key=lambda p: (abs(p.value or np.inf), -abs(p.span[1])))
 
     def plot(self, ax: Axes | None = None, *, prob: float = 0.95) -> Axes:

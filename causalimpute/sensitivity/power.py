@@ -9,11 +9,12 @@ import pandas as pd
 from scipy.special import softmax
 
 from causalimpute.arrays import Array
+from causalimpute.compliance.routes import fit_of, log_likelihood_of
 from causalimpute.display.power import plot_power
 from causalimpute.display.report import Report, Reported
 from causalimpute.fitted import Fitted
 from causalimpute.inference.convergence import require_draws
-from causalimpute.inference.densities import total_log_likelihood, total_log_prior
+from causalimpute.inference.densities import total_log_prior
 from causalimpute.sensitivity.estimands import Estimands
 from causalimpute.sensitivity.refits import own_priors
 
@@ -49,7 +50,7 @@ class PowerSensitivity(Reported):
         labels, parameters = [e.label + suffix for e in asked.elements], posterior.parameter_draws
         draws = np.vstack([asked.first, parameters.to_numpy().T])
         prior = _sensitivity(draws, total_log_prior(posterior))
-        likelihood = _sensitivity(draws, total_log_likelihood(posterior))
+        likelihood = _sensitivity(draws, log_likelihood_of(fit_of(posterior.spec, posterior.run)))
         verdicts = [prior < THRESHOLD, likelihood >= THRESHOLD, likelihood < THRESHOLD]
         self._frame = pd.DataFrame(
             {

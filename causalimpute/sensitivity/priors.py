@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from causalimpute.compliance.routes import Fit, problems_of
 from causalimpute.display.report import Report, Reported
 from causalimpute.display.sweeps import draw_panels, plot_heat_map, plot_scenarios, plot_sweep
 from causalimpute.exceptions import (
@@ -22,9 +23,8 @@ from causalimpute.exceptions import (
     warn,
 )
 from causalimpute.fitted import Fitted
-from causalimpute.inference.convergence import diagnose, problems
+from causalimpute.inference.convergence import diagnose
 from causalimpute.parallel import progress
-from causalimpute.posterior import Posterior
 from causalimpute.sensitivity.estimands import SUMMARIES, Estimands, Source, check_rhos
 from causalimpute.sensitivity.refits import own_priors, refits
 from causalimpute.sensitivity.scenarios import PriorGrid, check_scenarios, standard_scenarios
@@ -103,12 +103,12 @@ class PriorSensitivity(Reported):
     def _sources(self, results: Fitted) -> Iterator[Source]:
         return iter([results]) if self._rhos is None else map(results.impute, self._rhos)
 
-    def _record(self, name: Any, results: Fitted, posterior: Posterior) -> None:
+    def _record(self, name: Any, results: Fitted, posterior: Fit) -> None:
         # The fit itself has warned of any misfit, so a scenario's goes in the report.
         sources = self._sources(results.noting(self._misfits.setdefault(name, [])))
         draws = np.stack([self._estimands.draws(source) for source in sources])
         table = diagnose(draws.reshape(-1, posterior.size).T, posterior.chains)
-        self._problems[name], self._results[name] = problems(posterior), results
+        self._problems[name], self._results[name] = problems_of(posterior), results
         at = self._names.index(name)
         self._draws[at], self._diagnostics[at] = draws, table.to_numpy().reshape(len(draws), -1, 2)
 

@@ -7,9 +7,10 @@ from concurrent.futures import Executor, Future, as_completed
 from dataclasses import replace
 from typing import Any
 
+from causalimpute.compliance.routes import Fit, fit_of, parameters_of, run_of
 from causalimpute.exceptions import CausalImputeError
 from causalimpute.inference.approximation import refuse_improper
-from causalimpute.inference.sampling import MAX_DRAWN_VALUES, portable, sample
+from causalimpute.inference.sampling import MAX_DRAWN_VALUES, portable
 from causalimpute.outcome_model import OutcomeModel, require
 from causalimpute.posterior import Posterior, Run, Settings
 from causalimpute.spec import PriorsArgument, Spec
@@ -18,7 +19,7 @@ from causalimpute.spec import PriorsArgument, Spec
 def own_priors(model: OutcomeModel, call: str) -> Posterior:
     """`model`, if the priors that we know of are all the priors that it has."""
     instead = "Refit it in PyMC with other priors, or power-scale it with arviz.psense_summary."
-    posterior = require(Posterior, model, call, instead)
+    posterior = require(Posterior, parameters_of(model), call, instead)
     if posterior.changed_model:
         raise CausalImputeError(
             f"{call} would answer for the model as ci.Model built it, and these draws come from "
@@ -31,12 +32,12 @@ def refit(spec: Spec, settings: Settings) -> Run:
     """The work that an executor is sent. Its spec holds rows only if the sampler needs them."""
     for regression in spec.regressions:
         refuse_improper(regression)
-    return sample(spec, settings, progressbar=False)
+    return run_of(spec, settings, progressbar=False)
 
 
 def refits(
     fitted: Posterior, scenarios: Mapping[Any, PriorsArgument], executor: Executor | None
-) -> Generator[tuple[Any, Posterior | Exception], None, None]:
+) -> Generator[tuple[Any, Fit | Exception], None, None]:
     """Each scenario's posterior, or what went wrong with it, as they finish."""
     if executor is not None and not isinstance(executor, Executor):
         raise CausalImputeError(
@@ -61,15 +62,16 @@ def refits(
             try:
                 spec = fitted.spec.with_priors(priors)
                 if executor is None:
-                    yield name, Posterior(spec, refit(spec, settings))
+                    yield name, fit_of(spec, refit(spec, settings))
                 else:
-                    pending[executor.submit(refit, portable(spec, settings), settings)] = name, spec
+                    sent = spec if spec.design.received else portable(spec, settings)
+                    pending[executor.submit(refit, sent, settings)] = name, spec
             except Exception as error:
                 yield name, error
         for future in as_completed(pending):
             name, spec = pending[future]
             try:
-                yield name, Posterior(spec, future.result())
+                yield name, fit_of(spec, future.result())
             except Exception as error:
                 yield name, error
     finally:  # after Ctrl-C, leave nothing queued on the caller's executor

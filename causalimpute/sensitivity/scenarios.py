@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from causalimpute.arrays import Array
+from causalimpute.compliance.spec import StrataSpec
 from causalimpute.design import Design
 from causalimpute.design.triangle import sums
 from causalimpute.exceptions import CausalImputeError, check_number, listing
@@ -122,6 +123,8 @@ def check_scenarios(scenarios: Any) -> Mapping[Any, PriorsArgument]:
 
 def standard_scenarios(spec: Spec) -> tuple[dict[str, PriorsArgument], list[str]]:
     """Scenarios that suit any model whatever its units, and notes that say what they are."""
+    if isinstance(spec, StrataSpec):
+        return _strata_scenarios(spec)
     design = spec.design
     roles = np.array(design.roles)
     # Without centring, no one coefficient is the effect, so all that carry it are shrunk.
@@ -161,6 +164,22 @@ def standard_scenarios(spec: Spec) -> tuple[dict[str, PriorsArgument], list[str]
     except CausalImputeError:
         del scenarios["flat"]
         notes.append("Flat priors are left out: they give no posterior here (separation).")
+    return scenarios, notes
+
+
+def _strata_scenarios(spec: StrataSpec) -> tuple[dict[str, PriorsArgument], list[str]]:
+    """Those of the compliers' regression; and without exclusion, of the others' effects."""
+    scenarios, notes = standard_scenarios(spec.components["complier"])
+    scenarios.pop("flat", None)
+    notes.append(
+        'These are the compliers\' priors. They reach cace("conditional") and finite-sample '
+        "effects, and not what rests on the design."
+    )
+    if not spec.exclusion:
+        for name, width in (("small direct effects", 0.03), ("large direct effects", 1.0)):
+            own = {spec.design.treatment: Prior("Default", width=width)}
+            scenarios[name] = dict.fromkeys(spec.family.strata[1:], own)
+        notes.append("small and large direct effects: a tenth and thrice the default's width.")
     return scenarios, notes
 
 

@@ -10,14 +10,16 @@ from typing import Any
 
 import numpy as np
 
+from causalimpute.compliance.routes import fit_of
 from causalimpute.design import Design
 from causalimpute.effects.design_based import MeanEstimates, overall_estimates
 from causalimpute.effects.design_based.estimator import ESTIMATES
 from causalimpute.exceptions import CausalImputeError
 from causalimpute.families import Family
 from causalimpute.inference.datatree import to_datatree
+from causalimpute.outcome_model import OutcomeModel
 from causalimpute.posterior import Posterior
-from causalimpute.storage import container, designs, posteriors
+from causalimpute.storage import container, designs, posteriors, strata
 from causalimpute.storage.container import Arrays, Json
 from causalimpute.storage.encoders import rebuild_encoder
 
@@ -32,20 +34,24 @@ def save_posterior(posterior: Posterior, path: FilePath, keep: str | Iterable[st
     manifest = {
         "design": designs.write(posterior.design, keep, arrays),
         "design_based": _write_estimates(posterior.design, arrays),
-        **posteriors.write(posterior, arrays),
     }
+    fit = fit_of(posterior.spec, posterior.run)
+    manifest |= (
+        posteriors.write(fit, arrays) if isinstance(fit, Posterior) else strata.write(fit, arrays)
+    )
     container.write(_located(path), manifest, arrays, to_datatree(posterior))
 
 
 def load_posterior(
     path: FilePath, context: Mapping[str, Any] | None, family: Family | None = None
-) -> Posterior:
+) -> OutcomeModel:
     """The formula is touched only given a `context`, the names that it may use."""
     path = _located(path)
     manifest, arrays = container.read(path)
     with container.refusing_damage(path):
         design = designs.read(manifest["design"], arrays)
-        posterior = posteriors.read(manifest, design, arrays, family)
+        read = posteriors.read if design.received is None else strata.read
+        posterior = read(manifest, design, arrays, family)
         for target, entry in manifest.get("design_based", ()):
             found: dict[str, Any] = {name: arrays[stored] for name, stored in entry.items()}
             scalars = {name: found[name].item() for name in ("lin", "imbalance")}
@@ -53,7 +59,7 @@ def load_posterior(
     if context is None or posterior.design.in_memory is None:
         return posterior
     design = replace(posterior.design, encoder=rebuild_encoder(posterior.design, context))
-    return Posterior(replace(posterior.spec, design=design), posterior.run)
+    return fit_of(replace(posterior.spec, design=design), posterior.run)
 
 
 def _write_estimates(design: Design, arrays: Arrays) -> Json:

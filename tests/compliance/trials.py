@@ -8,7 +8,14 @@ from tests.experiments import quantile
 
 # Sommer and Zeger (1991): the vitamin A trial in Indonesia.
 VITAMIN_A = pd.DataFrame(
-    [(0, 0, 0, 74), (0, 0, 1, 11514), (1, 0, 0, 34), (1, 0, 1, 2385), (1, 1, 0, 12), (1, 1, 1, 9663)],
+    [
+        (0, 0, 0, 74),
+        (0, 0, 1, 11514),
+        (1, 0, 0, 34),
+        (1, 0, 1, 2385),
+        (1, 1, 0, 12),
+        (1, 1, 1, 9663),
+    ],
     columns=["assigned", "took", "survived", "n"],
 )
 

@@ -62,7 +62,9 @@ def estimate_means(
         return []
     own_columns = design.exposure is not None or predictions is not None
     own_columns |= design.horizon is not None and subgroups is not None
-    if design.groupings or own_columns or design.weighting.sampling_weights or design.propensity:
+    attrition = design.received is not None and design.counts[1].any()
+    own_weights = attrition or design.weighting.sampling_weights or design.propensity
+    if design.groupings or own_columns or own_weights:
         rows, y = design.rows, design.rows.y
         if rows.follow_up is not None and subgroups is not None and subgroups.codes is not None:
             # Each subgroup has a Kaplan-Meier curve of its own, since censoring may differ by it.
@@ -130,21 +132,33 @@ class Estimator:
         return influence.weights(sample)
 
     @functools.cached_property
+    def _standing_in(self) -> Array | None:
+        """For missing outcomes, where they may depend on what is no column: take-up or cluster."""
+        design, clusters = self.design, self.assignment.clusters
+        if not design.counts[1].any() or (clusters is None and design.received is None):
+            return None
+        weight = np.ones(len(design.rows.y))
+        if design.received is not None and self.weight is None:
+            weight = response.by_covariates(design.rows, len(design.arms), assignment=False)
+        if clusters is not None:
+            weight *= response.within_clusters(design.rows, clusters, weight)
+        return weight
+
+    @functools.cached_property
     def _inverse_chances(self) -> Array | None:
         """Of a unit's arm; and of its showing an outcome, unless other weights allow for that."""
         design = self.design
         if design.propensity is None:
             return None
         inverse = inverse_chances(design, self.target)
-        if design.counts[1].any() and self.weight is None and self.assignment.clusters is None:
+        if design.counts[1].any() and self.weight is None and self._standing_in is None:
             inverse *= response.by_covariates(design.rows, len(design.arms), assignment=False)
         return inverse
 
     def _fit(self, y: Array) -> tuple[Influence, Sample]:
         design, assignment, rows = self.design, self.assignment, self.design.rows
         sample = replace(Sample.plain(rows, self._codes), y=y)
-        if assignment.clusters is not None and design.counts[1].any():
-            standing_in = response.within_clusters(rows, assignment.clusters)
+        if (standing_in := self._standing_in) is not None:
             sample = replace(sample, weight=sample.weights * standing_in)
         if self.weight is not None:
             sample = replace(sample, weight=sample.weights * self.weight)

@@ -12,9 +12,9 @@ from causalimpute.effects.design_based.assignment import Groups
 from causalimpute.effects.design_based.sample import whitening
 
 
-def within_clusters(rows: Rows, clusters: Groups) -> Array:
-    """A cluster's observed units stand for the whole of it."""
-    observed = np.bincount(clusters.codes, rows.sizes * ~np.isnan(rows.y))
+def within_clusters(rows: Rows, clusters: Groups, weight: Array | float = 1.0) -> Array:
+    """A cluster's observed units, who may have a `weight` already, stand for the whole of it."""
+    observed = np.bincount(clusters.codes, weight * rows.sizes * ~np.isnan(rows.y))
     return (np.bincount(clusters.codes, rows.count) / np.maximum(observed, 1))[clusters.codes]
 
 
@@ -23,11 +23,13 @@ def by_covariates(rows: Rows, arms: int, assignment: bool) -> Array:
     x, observed = rows.units.basis, ~np.isnan(rows.y)
     if rows.units.offset is not None:
         x = np.column_stack([x, rows.units.offset])
-    weights, count = np.ones(len(x)), rows.sizes
+    weights, count, took = np.ones(len(x)), rows.sizes, rows.units.received
     for k in range(arms):
         own = rows.arm == k
-        if not observed[own].all():
-            weights[own] /= _chances(x[own], observed[own], count[own])
+        # Who shows an outcome may well depend on who took the treatment.
+        for alike in [own] if took is None else [own & (took == 0), own & (took == 1)]:
+            if not observed[alike].all():
+                weights[alike] /= _chances(x[alike], observed[alike], count[alike])
         if assignment:
             weights[own] *= np.average(own, weights=count) / _chances(x, own, count)[own]
     return weights
