@@ -10,13 +10,15 @@ import numpy as np
 import pandas as pd
 
 from causalimpute.arrays import Array
+from causalimpute.effects import curves
 from causalimpute.effects.contrasts import Contrasts, attrition_shift
+from causalimpute.effects.curves import ArmCurves
 from causalimpute.effects.design_based.weighting import NEEDS_EVERY_CHANCE, can_weight
 from causalimpute.effects.evidence import Evidence
 from causalimpute.effects.expected import expected_means, shifted
 from causalimpute.effects.misfit import Review
 from causalimpute.effects.population import Population
-from causalimpute.effects.quantiles import check_levels
+from causalimpute.effects.quantiles import Quantiles, check_levels
 from causalimpute.effects.sets import Sets
 from causalimpute.estimate import Estimate
 from causalimpute.exceptions import CausalImputeError, check_choice
@@ -114,6 +116,49 @@ class AverageEffects:
                 level for level in quantiles.plotted_levels() if quantiles.supported(level).all()
             ] or 0.5
         return self.qte(q).plot(ax, prob=prob)
+
+    def prob_superior(self, *, by: Any = None, versus: Any = None) -> Estimate:
+        """The chance that a treated unit's outcome exceeds an unrelated control's.
+
+        Ties count half. It rests on the design alone, and is not the share of units who gain.
+
+        Examples
+        --------
+        >>> round(ci.Model("re78 ~ treat", nsw).fit(random_seed=1).prob_superior().mean, 2)
+        0.57
+        """
+        return curves.prob_superior(*self._by_design(by), versus)
+
+    def distribution(self, at: Any = None, *, by: Any = None) -> ArmCurves:
+        """Each arm's chance of an outcome no greater than each of `at`, from the design alone.
+
+        Without `at`, an ordinal outcome or one with few values gets the chance of each level, and
+        any other a grid of values.
+
+        Examples
+        --------
+        >>> no_earnings = ci.Model("re78 ~ treat", nsw).fit(random_seed=1).distribution(0)
+        >>> no_earnings.mean.round(2).tolist(), no_earnings.difference.mean.round(2).tolist()
+        ([0.35, 0.24], [-0.11])
+        """
+        return curves.distribution(*self._by_design(by), at)
+
+    def survival(self, times: Any = None, *, by: Any = None) -> ArmCurves:
+        """Under ``Surv()``, each arm's chance of no event by each of `times`.
+
+        It is Kaplan-Meier's, adjusted for the design. By default the times run to the horizon.
+
+        Examples
+        --------
+        >>> model = ci.Model("Surv(educ, married == 0) ~ treat", nsw)
+        >>> model.fit(random_seed=1).survival([8, 10]).difference.to_frame().index.tolist()
+        [8.0, 10.0]
+        """
+        return curves.survival(*self._by_design(by), times)
+
+    def _by_design(self, by: Any) -> tuple[Contrasts, Quantiles]:
+        sets = Sets.of(self._design, by, by_arm=False)
+        return self._contrasts("population", None), self.review.population.quantiles(sets)
 
     def _contrasts(self, target: str, shift: Any) -> Contrasts:
         if isinstance(target, str) and target.casefold().startswith(("finite", "sample")):

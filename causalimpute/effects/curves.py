@@ -22,7 +22,7 @@ from causalimpute.display.curves import plot_arm_curves, plot_levels
 from causalimpute.display.report import Report
 from causalimpute.effects.contrasts import Contrasts
 from causalimpute.effects.design_based import MeanEstimates
-from causalimpute.effects.quantiles import PLOTTED_LEVELS, Distribution, Quantiles
+from causalimpute.effects.quantiles import Distribution, Quantiles
 from causalimpute.estimate import Estimate
 from causalimpute.exceptions import CausalImputeError, check_number, listing, unknown
 from causalimpute.parallel import serial_blas
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 MAX_POINTS, _MOST_VALUES = 200, 50_000_000
 _FEW_VALUES = 12  # an outcome with no more is shown value by value, as an ordinal one is
 _ROWS_FOR_CORRELATIONS = 5000
+_GRID = np.arange(1, 20) / 20  # the quantiles at which any other is shown
 _SCORES = np.linspace(-6, 6, 49)
 
 
@@ -85,8 +86,8 @@ def distribution(contrasts: Contrasts, quantiles: Quantiles, at: Any) -> ArmCurv
         coords = {"level": pd.Index(list(levels), tupleize_cols=False)}
         return _curves(contrasts, quantiles, shares, coords, "distribution", f"P({name} = level)")
     if at is None:
-        found = [own.y[own.below.searchsorted(PLOTTED_LEVELS) - 1] for own in _filled(quantiles)]
-        at = np.quantile(found, PLOTTED_LEVELS, method="nearest")
+        found = [own.split(q)[0] for own in quantiles.distributions if own.size for q in _GRID]
+        at = np.quantile(found, np.linspace(0, 1, len(_GRID)), method="nearest")
     points = _points("at", _scores_of(design, at))
     shares = np.sort(_shares(quantiles, [lambda y, _, v=v: y <= v for v in points]))
     if design.horizon is not None:
@@ -156,10 +157,6 @@ def prob_superior(contrasts: Contrasts, quantiles: Quantiles, versus: Any) -> Es
 
 def _mid_cdf(distribution: Distribution, y: Array) -> Array:
     return (distribution.cdf(y) + distribution.cdf(y, inclusive=False)) / 2
-
-
-def _filled(quantiles: Quantiles) -> list[Distribution]:
-    return [own for own in quantiles.distributions if own.size]
 
 
 def _levels(contrasts: Contrasts) -> dict[Any, float] | None:
