@@ -18,8 +18,8 @@ from causalimpute.checks.predictive import Check
 from causalimpute.compliance.routes import parameters_of
 from causalimpute.display.report import Report, Reported
 from causalimpute.effects import prediction
-from causalimpute.effects.contrasts import arm_index
-from causalimpute.effects.precision import compared_arm, measured_noise
+from causalimpute.effects.contrasts import arm_index, chosen_pair
+from causalimpute.effects.precision import measured_noise
 from causalimpute.estimate import Estimate
 from causalimpute.exceptions import (
     CausalImputeError,
@@ -36,7 +36,13 @@ from causalimpute.inference.densities import log_likelihood_group, log_prior_gro
 from causalimpute.outcome_model import require
 from causalimpute.planning import Plan
 from causalimpute.posterior import Posterior
-from causalimpute.sensitivity import PowerSensitivity, PriorSensitivity, RhoSensitivity
+from causalimpute.sensitivity import (
+    ConfoundingSensitivity,
+    PowerSensitivity,
+    PriorSensitivity,
+    RhoSensitivity,
+    Targeting,
+)
 from causalimpute.sensitivity.exclusion import ExclusionSensitivity
 from causalimpute.storage import load_posterior, save_posterior
 from causalimpute.summary import describe_results, summarise
@@ -281,6 +287,32 @@ class Results(Fitted, Reported):
         """
         return Importance(self._posterior("importance()"), prob)
 
+    def targeting(
+        self,
+        cost: float = 0,
+        *,
+        arm: Any = None,
+        versus: Any = None,
+        higher_is_better: bool = True,
+        folds: int = 5,
+        progressbar: bool = True,
+    ) -> Targeting:
+        """Whom to treat, judged out of sample by refitting the model without each fold.
+
+        Parameters
+        ----------
+        cost
+            Of treating one unit, in the outcome's units.
+        arm, versus
+            With three arms or more, the one to give, and in place of which; control by default.
+        higher_is_better
+            False for an outcome that treatment is meant to lower.
+        folds
+            How many parts the units, or clusters, are divided into.
+        """
+        posterior = self._posterior("targeting()", "It refits the model without each fold.")
+        return Targeting(posterior, cost, arm, versus, higher_is_better, folds, progressbar)
+
     def save(self, path: str | PathLike[str], *, keep: str | Iterable[str] = ()) -> None:
         """Write one netCDF file for `load` or ArviZ. An earlier file is replaced only when done.
 
@@ -326,7 +358,7 @@ class Results(Fitted, Reported):
         1600
         """
         population, design = self.review.population, self.outcome_model.design
-        position, sizes = compared_arm(population, arm), design.counts.sum(axis=0)
+        position, sizes = chosen_pair(design, arm, None, "plan")[0], design.counts.sum(axis=0)
         if effect is None and lift is None:
             effect = self.contrast(design.arms[position], design.arms[0])
         if share is None:
@@ -400,6 +432,23 @@ class Results(Fitted, Reported):
         `estimands` is as for `prior_sensitivity`, and `rho` as for `impute`.
         """
         return PowerSensitivity(self, estimands, rho)
+
+    def confounding_sensitivity(
+        self, estimand: str = "ate", biases: Any = None, *, arm: Any = None, versus: Any = None
+    ) -> ConfoundingSensitivity:
+        """A population effect against the size of a hidden bias, with its tipping point.
+
+        Parameters
+        ----------
+        estimand
+            ``"ate"``, ``"att"`` or ``"atc"``.
+        biases
+            How much higher the treated units' outcomes would have been than their look-alikes'
+            among the controls, in the same arm. By default, from none to more than the effect.
+        arm, versus
+            With three arms or more, the two to compare; `versus` is control by default.
+        """
+        return ConfoundingSensitivity(self, estimand, biases, arm, versus)
 
     def check(self, draws: int = 1000, *, max_units: int = 20_000) -> Check:
         """Posterior predictive checks by arm, and the design-based estimate beside the model's.

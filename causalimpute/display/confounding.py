@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_BARS = 4
-_BAR = 0.075  # of the axes' height
+_BAR = 0.055  # of the axes' height
 
 
 def plot_confounding(
@@ -38,10 +38,11 @@ def plot_confounding(
         ax.annotate(text, (tipping, 1), (4 * side, -12), color="C3", **after)  # type: ignore[arg-type]
     if len(shown := yardsticks.abs().iloc[:_MOST_BARS]):
         low, high = ax.get_ylim()
+        ax.set_yticks([tick for tick in ax.get_yticks() if low <= tick <= high])
         ax.set_ylim(high - (high - low) / (1 - _BAR * len(shown)), high)
-        heights = _BAR * np.arange(len(shown))[::-1] + 0.02
+        heights = _BAR * np.arange(len(shown))[::-1] + _BAR / 2
         ax.hlines(heights, 0, side * shown, "0.45", linewidth=3, transform=across)
-        for name, height in zip(shown.index, heights):
-            ax.annotate(literal(name), (0, height), (0, 4), **after)  # type: ignore[arg-type]
+        for (name, size), height in zip(shown.items(), heights):
+            ax.annotate(literal(name), (side * size, height), (4 * side, -3), **after)  # type: ignore[arg-type]
         caption(ax, "Bars: the size of the bias had that covariate been hidden")
     return ax

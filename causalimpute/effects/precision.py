@@ -2,26 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from causalimpute.effects.design_based import Assignment
 from causalimpute.effects.population import Population
 from causalimpute.effects.sets import Sets
-from causalimpute.exceptions import CausalImputeError, listing
+from causalimpute.exceptions import CausalImputeError
 from causalimpute.planning import Noise
-
-
-def compared_arm(population: Population, arm: Any) -> int:
-    design = population.design
-    if arm is None and len(design.arms) == 2:
-        return 1
-    if arm is None or not (position := design.arm_position(arm)):
-        raise CausalImputeError(
-            f"A plan compares control with one arm=. Choose from {listing(design.arms[1:])}."
-        )
-    return position
 
 
 def measured_noise(population: Population, arm: int) -> Noise:

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 _MOST_FOLDS, _MOST_GROUPS = 20, 100
 _FEWEST = 2  # units that an arm is expected to have in a share
-_DECILES = np.arange(1, 11) / 10
+_DECILES = np.arange(1, 10) / 10
 
 
 class Targeting(Reported):
@@ -150,7 +150,7 @@ class Targeting(Reported):
         """The gain against the share treated. `by_rank` and `policy_value` have plots too."""
         gain = self.gain([share for share in np.arange(1, 21) / 20 if self._can_judge(share)])
         title = f"Gain from targeting, out of sample: mean and {100 * prob:g}% interval"
-        ax = plot_curves(gain.to_frame(prob), 0, title, gain.axis_label, 0.0, ax)
+        ax = plot_curves(gain.to_frame(prob), 0, title, f"extra {gain.axis_label}", 0.0, ax)
         ax.set_xlabel("Share treated, from the most promising unit down")
         set_scale(ax, "percent", vertical=False)
         caption(ax, "The effect in that share, beyond the average effect")
@@ -181,7 +181,10 @@ class Targeting(Reported):
 
     def _estimate(self, draws: Array, name: str, label: str = "", **dims: list[Any]) -> Estimate:
         require_finite(name, draws)
-        model, coords = self._model, {dim: pd.Index(labels) for dim, labels in dims.items()}
+        model, coords = (
+            self._model,
+            {"group" if dim == "rank" else dim: pd.Index(v, name=dim) for dim, v in dims.items()},
+        )
         label = label or f"{'rise' if self._sign > 0 else 'fall'} in {mean_label(model.design)}"
         return Estimate(
             draws,
@@ -200,7 +203,7 @@ class Targeting(Reported):
             "Rule": f"treat if the predicted {self.average_gain.axis_label} exceeds "
             f"{format_number(self._cost)}, as it does for {self.share_treated:.0%} of the units",
         }
-        deciles = self._deciles[:-1]
+        deciles = self._deciles
         gains = self.gain(deciles).table().set_axis([f"top {share:.0%}" for share in deciles])
         tables = {
             "Effect by rank": self.by_rank(min(5, self._smaller_arm // _FEWEST)).table(),
