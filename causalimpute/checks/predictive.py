@@ -194,6 +194,8 @@ class Check(Reported):
     @property
     def _method(self) -> str:
         assignment = Assignment.of(self._design)
+        if self._design.propensity is not None:
+            return f"Weighted regression, {'CR3' if assignment.sampled else 'HC3'}"
         if self._design_based.lin:
             name = "Lin's regression"
         elif len(self._design.origin) > 1 or assignment.strata:

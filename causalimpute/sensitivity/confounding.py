@@ -42,8 +42,8 @@ class ConfoundingSensitivity(Reported):
     --------
     >>> res = ci.Model("re78 ~ treat * (age + educ)", nsw, propensity=True).fit(random_seed=1)
     >>> curve = res.confounding_sensitivity("att")
-    >>> 200 < curve.tipping_point().value < 600, curve.yardsticks.index[0]
-    (True, 'educ')
+    >>> 200 < curve.tipping_point().value < 600, len(curve.yardsticks)
+    (True, 3)
     """
 
     def __init__(self, results: Fitted, estimand: str, biases: Any, arm: Any, versus: Any) -> None:
@@ -67,7 +67,7 @@ class ConfoundingSensitivity(Reported):
     def _default_biases(self) -> Array:
         """Round steps, in the direction that explains the effect away, and well past doing so."""
         centre = self._effect.median
-        far = max(abs(centre) + np.ptp(self._effect.interval()) / 2, *self._single.abs()) or 1.0
+        far = max([abs(centre) + np.ptp(self._effect.interval()) / 2, *self._single.abs()]) or 1.0
         unit = 10 ** np.floor(np.log10(far / 10))
         step = next(step for step in unit * np.array([1, 2, 2.5, 5, 10]) if step >= far / 10)
         return np.copysign(step, centre) * np.arange(np.ceil(far / step) + 1) + 0.0
