@@ -198,10 +198,6 @@ def _population(results: Fitted, notes: list[str]) -> dict[str, Estimate]:
     notes += Assignment.of(design).describe()
     if not found.estimates:
         notes.append("This file kept no design-based estimate, so every row rests on the model.")
-    elif found.share.min() < 0.5:
-        notes.append(
-            "An arm has few units, clusters or events, so the population ATE leans on the model."
-        )
 
     draws = model.size
     if model.linear is None and (design.groupings or not isinstance(model, Posterior)):

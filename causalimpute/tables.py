@@ -13,6 +13,7 @@ import pandas as pd
 from causalimpute.display.canvas import plain
 from causalimpute.display.estimates import plot_side_by_side
 from causalimpute.display.report import Report, Reported, format_number
+from causalimpute.effects.contrasts import mean_label
 from causalimpute.estimate import Estimate
 from causalimpute.exceptions import CausalImputeError, check_choice, check_coverage
 from causalimpute.fitted import Fitted
@@ -76,7 +77,7 @@ def _entry(name: Any, source: Any, estimand: Callable[[Any], Estimate]) -> _Entr
         source, design = source.noting(notes), source.outcome_model.design
         control = source.arm_means().sel(arm=design.arms[0]).to_frame().iloc[0]
         about = {
-            "outcome": design.outcome,
+            "outcome": mean_label(design),
             "control_mean": control.get("median", control["mean"]),
             "units": design.size,
         }
@@ -89,7 +90,7 @@ def _entry(name: Any, source: Any, estimand: Callable[[Any], Estimate]) -> _Entr
             "estimand must return an Estimate, as lambda res: res.att(); got "
             f"{type(effect).__name__}."
         )
-    return _Entry(effect, about, effect.notes + notes)
+    return _Entry(effect, about, list(dict.fromkeys(effect.notes + notes)))
 
 
 class Table(Reported):

@@ -192,3 +192,15 @@ def test_a_fit_shows_its_effect_and_its_summary_the_means_and_lift(nsw, tmp_path
     assert res.model is model
     res.save(tmp_path / "fit.nc")
     assert ci.load(tmp_path / "fit.nc").model.fit(random_seed=1).ate().mean == res.ate().mean
+
+
+def test_a_frame_keeps_the_caveats(nsw):
+    rng, treat = np.random.default_rng(1), np.arange(2000) % 2
+    data = pd.DataFrame({"treat": treat, "y": rng.poisson(rng.exponential(4 + treat))})
+    res = ci.Model("y ~ treat", data, family="poisson").fit(250, random_seed=1)
+    with pytest.warns(ci.MisfitWarning):
+        frames = [e.to_frame() for e in (res.ate("conditional"), 2 * res.impute(0).lift())]
+    assert all("too certain" in frame["note"].item() for frame in frames)
+    assert "note" not in res.ate().to_frame()
+    few = ci.Model("re78 ~ treat", nsw.iloc[[0, 1, 2, -3, -2, -1]]).fit(random_seed=1)
+    assert "leans on the model" in few.ate().to_frame()["note"].item()

@@ -166,7 +166,10 @@ class AverageEffects:
         check_choice("target", target, ["population", "conditional"])
         amounts = attrition_shift(self._design, shift)
         if target == "conditional":
-            return Contrasts(self.outcome_model, "Conditional", partial(self._reviewed, amounts))
+            reviewed = partial(self._reviewed, amounts)
+            return Contrasts(
+                self.outcome_model, "Conditional", reviewed, misfit=self.review.finding
+            )
         population = self.review.population
 
         def means(sets: Sets) -> Array:

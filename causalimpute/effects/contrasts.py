@@ -27,6 +27,8 @@ from causalimpute.exceptions import (
 from causalimpute.outcome_model import OutcomeModel
 from causalimpute.spec.effect_priors import is_logged
 
+_LEANS = "An arm has few units, clusters or events, so the population answer leans on the model."
+
 
 @dataclass(frozen=True)
 class Contrasts:
@@ -36,6 +38,7 @@ class Contrasts:
     suffix: str = ""
     share: Callable[[Sets], Array] | None = None  # -> (sets, arms): how far the design decided
     finite: bool = True  # only what the user defined, or the priors alone imply, need not be
+    misfit: Callable[[Sets], str] | None = None  # how the data contradict those means, if they do
 
     @property
     def design(self) -> Design:
@@ -193,14 +196,20 @@ class Contrasts:
     def _sourced(
         self, estimate: Estimate, sets: Sets, over: list[int], arms: list[int], base: int
     ) -> Estimate:
-        """Say if overlap is too poor, and which subgroups' answers are mostly the model's."""
+        """Say if the model misfits or overlap is poor, and which answers are mostly the model's."""
+        if self.misfit is not None:
+            return replace(estimate, note=self.misfit(sets))
         if self.share is not None:
             estimand = "ATE" if not sets.by_arm else "ATC" if over[0] == base else "ATT"
             estimate = replace(estimate, note=caveat(self.design, estimand, base))
-        if sets.labels is None or self.share is None:
+        if self.share is None:
             return estimate
         share = self.share(sets).reshape(*sets.shape, -1)
         modelled = np.minimum(share[:, over, arms], share[:, over, base]).T < 0.5
+        if sets.labels is None:
+            return replace(
+                estimate, note=f"{estimate.note} {_LEANS * bool(modelled.any())}".strip()
+            )
         note = (
             "The formula lets the effect vary by these groups, so they are partially pooled."
             if sets.partially_pooled

@@ -55,11 +55,18 @@ class Review:
         self._yardstick = population.unsurveyed
         self._overall: dict[bool, Disagreement | None] = {}
         self._warned: set[str] = set()
+        self._latest: tuple[Sets | None, str] = None, ""
 
     def averages(self, sets: Sets, means: Array) -> None:
         """Warn if the effects between these `means` (draws, sets, arms) are contradicted."""
         if message := self.describe(sets, means):
-            self.warn(f"{message} The population effect does not rest on the model.")
+            self.warn(message := f"{message} The population effect does not rest on the model.")
+        self._latest = sets, message
+
+    def finding(self, sets: Sets) -> str:
+        """What `averages` has just found for these sets. It warns once, and each table says it."""
+        reviewed, message = self._latest
+        return message if reviewed is sets else ""
 
     def describe(self, sets: Sets, means: Array) -> str:
         sets = sets.unsurveyed()
@@ -83,10 +90,10 @@ class Review:
 
     def quantiles(
         self, sets: Sets, levels: Array, effects: Array, base: int, others: list[int]
-    ) -> None:
+    ) -> str:
         """Warn of, or refuse, `effects` (draws, others, subgroups, levels) that are far off."""
         if self.model.size < _LEAST_DRAWS:
-            return
+            return ""
         quantiles = self._yardstick.quantiles(sets.unsurveyed())
         worst, message = 0.0, ""
         # A dense grid is judged at a few of its levels.
@@ -113,12 +120,14 @@ class Review:
                 f"{message} To impute under this model all the same, pass "
                 f'family="{self.model.family.name}".'
             )
-        if worst > _critical(effects[0, ..., :7].size):
-            self.warn(message)
+        if worst <= _critical(effects[0, ..., :7].size):
+            return ""
+        self.warn(message)
+        return message
 
     def share(
         self, sets: Sets, threshold: float, shares: Array, base: int, others: list[int]
-    ) -> None:
+    ) -> str:
         """Warn of `shares` (draws, others, subgroups) that no pairing of outcomes could give."""
         sets = sets.unsurveyed()
         found, arms = self._yardstick.quantiles(sets).distributions, len(sets.design.arms)
@@ -134,12 +143,14 @@ class Review:
             upper = 1 + np.min(zero.cdf(at - threshold, inclusive=False) - one.cdf(at))
             slack = np.sqrt(np.log(shares[0].size / _FALSE_ALARM) / 2 * np.sum(1 / counts))
             if not lower - slack <= (claimed := shares[:, i, g].mean()) <= upper + slack:
-                self.warn(
+                message = (
                     f"The data contradict the model's share of {claimed:.1%}: whatever rho is, the "
                     f"arms' outcomes put it between {max(lower, 0):.1%} and {min(upper, 1):.1%}. "
                     f"{other_families(self.model)}".rstrip()
                 )
-                return
+                self.warn(message)
+                return message
+        return ""
 
     def _priors_conflict(self, sets: Sets, means: Array) -> bool:
         """Whether the model is much nearer to the design-based estimate without the priors."""

@@ -64,9 +64,8 @@ class Imputation(CompletedTable, Reported):
 
     @property
     def _contrasts(self) -> Contrasts:
-        return Contrasts(
-            self._model, "Finite-sample", self._reviewed_means, f" ({self.assumption})"
-        )
+        suffix, misfit = f" ({self.assumption})", self._review.finding
+        return Contrasts(self._model, "Finite-sample", self._reviewed_means, suffix, misfit=misfit)
 
     def ate(self, *, by: Any = None, versus: Any = None) -> Estimate:
         """The mean of ``Y(1) - Y(0)`` over these units."""
@@ -121,9 +120,10 @@ class Imputation(CompletedTable, Reported):
 
         sets = Sets.of(self._design, by, by_arm=False)
         effects = self._walk(differences, sets)
-        if self._is_reviewed:
-            self._review.quantiles(sets, levels, effects, base, others)
-        return self._contrasts.by_level(effects, sets, levels, others, np.ndim(q) == 0)
+        estimate = self._contrasts.by_level(effects, sets, levels, others, np.ndim(q) == 0)
+        if not self._is_reviewed:
+            return estimate
+        return replace(estimate, note=self._review.quantiles(sets, levels, effects, base, others))
 
     def share_above(self, threshold: float = 0, *, by: Any = None, versus: Any = None) -> Estimate:
         """The share of units whose effect exceeds `threshold`."""
@@ -133,9 +133,12 @@ class Imputation(CompletedTable, Reported):
         sets = Sets.of(self._design, by, by_arm=False)
 
         shares = self._average(lambda table: table[others] - table[base] > threshold, sets)
-        if self._is_reviewed:
-            self._review.share(sets, threshold, shares, base, others)
-        return self._shares(shares, sets, {}, f"share with an effect above {threshold:g}", others)
+        estimate = self._shares(
+            shares, sets, {}, f"share with an effect above {threshold:g}", others
+        )
+        if not self._is_reviewed:
+            return estimate
+        return replace(estimate, note=self._review.share(sets, threshold, shares, base, others))
 
     def shares(
         self,
