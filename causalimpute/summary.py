@@ -175,7 +175,12 @@ def summarise(results: Fitted, rho: Any, prob: float) -> Report:
     tables = {_effect_title(model): _rows(_population(results, notes), prob)}
     if model.design.received is not None:
         tables |= _noncompliance(results, rho, prob, notes)
-    tables |= _arms(results, prob)
+    if caveat(model.design, "ATE"):
+        notes.append(
+            "The arms' means and the QTEs are left out, being over all units as the ATE is."
+        )
+    else:
+        tables |= _arms(results, prob)
     tables |= _finite_sample(results, rho, prob, notes)
     tables |= _parameters(model, prob, notes)
     notes += [UNSTABLE_MEAN] * any("median" in table for table in tables.values())
@@ -206,7 +211,8 @@ def _population(results: Fitted, notes: list[str]) -> dict[str, Estimate]:
     if used := _within_budget(results, draws, "Conditional effects", 'ate("conditional")', notes):
         rows["Conditional ATE"] = used.ate("conditional")
 
-    if not model.family.binary and not design.outcome_levels and design.in_memory is not None:
+    two_valued = model.family.binary or design.outcome_levels
+    if not two_valued and design.in_memory is not None and not caveat(design, "ATE"):
         quantiles = population.quantiles(everyone)
         for level in _LEVELS:
             if quantiles.supported(level).all() and quantiles.at(level)[1].all():

@@ -23,6 +23,7 @@ _SLOPE_SD = 2.5  # of the log odds, for an SD of a covariate or for a dummy: it 
 _KNOTS = np.linspace(0.05, 0.95, 7)
 _MOST_CURVES, _MOST_CROSSED = 40, 15  # covariates
 _MOST_SITES = 300
+_MIDDLE = 3.29  # SDs that hold 90% of a normal distribution
 _FARTHEST = 3.0  # SDs, at which a product's factors stop growing
 _ROWS_TO_SELECT_ON = 10_000  # of each arm
 _ROWS_AT_ONCE = 2**13
@@ -140,7 +141,7 @@ def fit_propensity(encoder: Encoder, rows: Rows, terms: bool | str) -> Propensit
     sizes = np.bincount(rows.arm)[rows.arm]
     chosen = np.flatnonzero(generator(0).random(len(sizes)) * sizes < _ROWS_TO_SELECT_ON)
     units, arm, weight = rows.units.take(chosen), rows.arm[chosen], _weights(rows)
-    features = _linear(rows.units.basis, columns, weight)
+    features = _linear(rows.units.basis, columns, chosen, weight[chosen])
     if terms is True:
         balanced = weight[chosen] / np.bincount(arm, weight[chosen])[arm]
         features = _with_candidates(features, features(units)[:, 1:], balanced, others)
@@ -163,15 +164,16 @@ def _weights(rows: Rows) -> Array:
     return weight * size / weight.sum()
 
 
-def _linear(basis: Array, columns: Array, weight: Array) -> Features:
-    """Each column that varies, in SDs, or in steps if it has two values."""
+def _linear(basis: Array, columns: Array, chosen: Array, weight: Array) -> Features:
+    """Each column that varies, in SDs that no outlier inflates, or in steps if it has two values."""
     scales = []
     for column in (basis[:, j] for j in columns):
         low, high = column.min(), column.max()
-        if ((column == low) | (column == high)).all():
-            scales.append(high - low)
-        else:
-            scales.append(np.sqrt(np.average(column**2, weights=weight)))
+        middle = np.ptp(
+            np.quantile(column[chosen], [0.05, 0.95], method="inverted_cdf", weights=weight)
+        )
+        two_valued = ((column == low) | (column == high)).all()
+        scales.append(high - low if two_valued or not middle else middle / _MIDDLE)
     varies, none = np.flatnonzero(scales), np.zeros((0, 2), np.intp)
     return Features(columns[varies], np.take(scales, varies), none[:, 0], np.zeros(0), none, none)
 

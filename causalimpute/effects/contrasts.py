@@ -182,6 +182,9 @@ class Contrasts:
         values = effects if coords else effects[:, :, 0]
         coords["q"] = pd.Index(levels, name="quantile")
         estimate = self.by_arm(values, coords, "QTE", arms, effect_label(self.design))
+        if self.share is not None:  # they compare all the units, as the ATE does
+            (base,) = set(range(len(self.design.arms))) - set(arms)
+            estimate = replace(estimate, note=caveat(self.design, "ATE", base))
         return estimate.sel(q=levels[0]) if single else estimate
 
     def _pooled(self, sets: Sets, means: Array) -> Contrasts:
