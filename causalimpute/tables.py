@@ -150,7 +150,7 @@ class Table(Reported):
 
     def _cells(self, entry: _Entry) -> dict[tuple[str, str], str]:
         """A fit's text, by the estimand that it belongs to and the name of its row."""
-        effect, cells = entry.effect, {}
+        effect, cells = entry.effect, dict[tuple[str, str], str]()
         factor, sign = (100, "%") if effect.relative else (1, "")
         for label, row in zip(_labels(effect), effect.table(self._prob).to_dict("records")):
             stable = not math.isnan(row["mean"])

@@ -132,7 +132,8 @@ def _as_prior(kind: str, value: Any) -> tuple[str, Prior]:
             raise CausalImputeError(f"{kind!r} needs a proper prior of your own, not {prior}.")
         _refuse_misplaced(kind, prior)
         return kind, prior
-    own = "lift" if value.relative else {0: "ate", 1: "ratio", None: ""}.get(value.null)
+    kinds: dict[float | None, str] = {0: "ate", 1: "ratio"}
+    own = "lift" if value.relative else kinds.get(value.null)
     if value.coords or own != kind:
         raise CausalImputeError(
             f"{value.name} cannot be the prior of {kind!r}. Pass one number's Estimate from "
