@@ -46,6 +46,8 @@ def random_model(rng):
     # Other families' multilevel models would each be compiled.
     groups = rng.choice(GROUPS) if family in ("gaussian", "lognormal") else ""
     formula = f"y ~ t{rng.choice(TERMS)}{groups}"
+    if rng.random() < 0.3:
+        options["propensity"] = [True, "x * kind"][rng.integers(2)]
     return ci.Model(formula, data, treatment="t", center=bool(rng.random() < 0.8), **options)
 
 
@@ -65,6 +67,8 @@ def questions(res, rng):
     yield lambda: res.prob_best().to_frame()
     yield lambda: res.check(100).effects()
     yield lambda: res.summary(rho).tables["Finite sample"][["2.5%", "97.5%"]]
+    yield lambda: res.confounding_sensitivity("att", arm=1).yardsticks.to_frame()
+    yield lambda: res.targeting(arm=1, folds=2).to_frame()
     yield lambda: res.thin(1).ate().draws.to_dataframe()
 
 

@@ -165,7 +165,7 @@ def _weights(rows: Rows) -> Array:
 
 
 def _linear(basis: Array, columns: Array, chosen: Array, weight: Array) -> Features:
-    """Each column that varies, in SDs that no outlier inflates, or in steps if it has two values."""
+    """Each column that varies, in SDs that no outlier inflates, or if two-valued in steps."""
     scales = []
     for column in (basis[:, j] for j in columns):
         low, high = column.min(), column.max()

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from tests.calibration import designs, generative, scenarios
+from tests.calibration import designs, generative, observational, scenarios
 from tests.calibration.coverage import simulate_coverage, simulate_trial
 from tests.calibration.ranks import simulate_ranks, uniformity
 from tests.calibration.surveys import SURVEYS
@@ -59,6 +59,31 @@ def trial_rows(trials, replications, review=False):
         yield row
 
 
+def observational_rows(studies, replications):
+    for study in studies:
+        found = observational.simulate_study(study, replications).groupby("estimand", sort=False)
+        given = study.options.get("propensity", "known")
+        yield {
+            "Data": study.name,
+            "Formula": f"`{study.formula}`",
+            "Propensity": f"`{given}`",
+            **found["covers"].mean().rename(str.upper).map(_percent),
+            "ATT's bias": f"{found['error'].mean()['att']:z.2f}",
+            "ATE has a caveat": f"{100 * found['caveat'].mean()['ate']:.0f}",
+        }
+
+
+def targeting_rows(populations, replications):
+    for population in populations:
+        found = observational.simulate_targeting(population, replications).mean()
+        yield {
+            "Data": population.name,
+            "Finds a gain in the top fifth": f"{100 * found['found']:.1f}",
+            "Finds an average gain": f"{100 * found['found on average']:.1f}",
+            "Covers": _percent(found["covers"]),
+        }
+
+
 SECTIONS = {
     "misdescribed": partial(trial_rows, designs.MISDESCRIBED, 1000),
     "mixed": partial(trial_rows, designs.MIXED, 500),
@@ -66,6 +91,8 @@ SECTIONS = {
     "right": partial(trial_rows, designs.RIGHT, 500, review=True),
     "quantiles": partial(trial_rows, designs.QUANTILES, 500),
     "surveys": partial(trial_rows, SURVEYS, 400),
+    "observational": partial(observational_rows, observational.STUDIES, 400),
+    "targeting": partial(targeting_rows, observational.VARYING, 300),
     "glm": partial(rank_rows, generative.GLM, 200),
     "direct": partial(rank_rows, generative.DIRECT, 1000),
     "nuts": partial(rank_rows, generative.NUTS, 100),

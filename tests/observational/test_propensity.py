@@ -43,10 +43,14 @@ def three_arms(rng, size=6000):
 
 def test_scores_are_logistic_regressions(data):
     scores = ci.Model("y ~ t", data, propensity="x * z").overlap().scores
-    np.testing.assert_allclose(scores, smf.logit("t ~ x * z", data).fit(disp=0).predict(), atol=1e-3)
+    np.testing.assert_allclose(
+        scores, smf.logit("t ~ x * z", data).fit(disp=0).predict(), atol=1e-3
+    )
     several = three_arms(np.random.default_rng(3))
     scores = ci.Model("y ~ t", several, treatment="t", propensity="x").overlap().scores
-    np.testing.assert_allclose(scores, smf.mnlogit("t ~ x", several).fit(disp=0).predict(), atol=1e-3)
+    np.testing.assert_allclose(
+        scores, smf.mnlogit("t ~ x", several).fit(disp=0).predict(), atol=1e-3
+    )
 
 
 @pytest.mark.parametrize("name", ["ate", "att", "atc"])
@@ -106,6 +110,12 @@ def test_products_and_sites_are_found_and_noise_is_not():
         assert np.abs(scores - chance).mean() < most
 
 
+def test_an_outlier_leaves_the_other_scores_alone(data):
+    far = data.assign(x=data.x.mask(data.index == data.t.idxmax(), 9999))
+    scores = (ci.Model("y ~ t", d, propensity="x + z").overlap().scores for d in (data, far))
+    assert np.abs(np.subtract(*scores)).median() < 0.002
+
+
 def test_several_arms():
     data = three_arms(np.random.default_rng(6))
     res, known = fit("y ~ t * x", data, propensity="x"), fit("y ~ t", data, known_propensity="p")
@@ -140,7 +150,9 @@ def test_counts_are_the_expanded_frame(data):
 def test_a_survey_that_oversamples_the_treated():
     population, rng = Confounded(300_000, 1.5, intercept=-5.5), np.random.default_rng(7)
     data = population.draw(rng).assign(w=lambda d: np.where(d.t, 1, 100))
-    res = fit(LINEAR, data[rng.random(len(data)) * data.w < 1], sampling_weights="w", propensity=True)
+    res = fit(
+        LINEAR, data[rng.random(len(data)) * data.w < 1], sampling_weights="w", propensity=True
+    )
     assert np.abs(errors(res, population.truth)).max() < 3.5
 
 
