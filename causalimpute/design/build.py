@@ -34,7 +34,7 @@ from causalimpute.design.received import read_received
 from causalimpute.design.rows import Rows, Units
 from causalimpute.design.screening import Screened, refuse_gaps, screen
 from causalimpute.design.surfaces import find_inputs
-from causalimpute.design.survival import followed_up, is_survival, restricted_name
+from causalimpute.design.survival import check_surv, followed_up, is_survival, restricted_name
 from causalimpute.design.table import Table, as_column, with_columns
 from causalimpute.design.transforms import State
 from causalimpute.design.triangle import merge
@@ -121,6 +121,7 @@ def build_design(text: str, data: Any, options: Options) -> Design:
         known_propensity=options.known_propensity,
         received=options.received,
     )
+    check_surv(formula)
     data = table.having(name for name in formula.columns if name in columns)
     callers_arrays = {
         name: aligned(name, as_column(name, options.context[name]), index)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import re
 from dataclasses import replace
 from typing import Any
@@ -11,15 +12,34 @@ import pandas as pd
 
 from causalimpute.arrays import Array
 from causalimpute.design.censoring import FollowUp, Surv
+from causalimpute.design.formula import Formula
 from causalimpute.design.labels import find_levels
 from causalimpute.design.outcome import as_outcome, outcome_values, settle_event
 from causalimpute.design.rows import Rows
 from causalimpute.design.screening import Screened
 from causalimpute.exceptions import CausalImputeError, check_number, listing
 
+AS_PRINTED = 1e-6  # a horizon that is copied from a report may exceed the true one by this share
+
 
 def is_survival(formula: Any) -> bool:
     return isinstance(formula, str) and bool(re.match(r"\s*Surv\s*\(", formula))
+
+
+def check_surv(formula: Formula) -> None:
+    """Refuse `Surv()` anywhere but as the outcome, and with R's other arguments."""
+    for factor in (formula.outcome, *formula.factors):
+        tree = ast.parse(factor.code or "0", mode="eval").body
+        for node in ast.walk(tree):
+            if not isinstance(node, ast.Call) or ast.unparse(node.func) != "Surv":
+                continue
+            if node is not tree or factor is not formula.outcome:
+                raise CausalImputeError("Surv(time, status) must be the whole left side of the ~.")
+            if len(node.args) > 2 or {k.arg for k in node.keywords} - {"time", "event"}:
+                raise CausalImputeError(
+                    "Only right-censored times are supported, counted from assignment. Write "
+                    "Surv(time, status), with one row for each unit."
+                )
 
 
 def restricted_name(outcome: str, follow_up: FollowUp | None) -> str:
@@ -27,7 +47,7 @@ def restricted_name(outcome: str, follow_up: FollowUp | None) -> str:
     if follow_up is None:
         return outcome
     time = re.match(r"Surv\s*\(\s*(\w+|`[^`]*`)\s*[,)]", outcome)
-    return f"min({time[1] if time else 'time'}, {follow_up.horizon:.10g})"
+    return f"min({time[1] if time else 'time'}, {follow_up.horizon:.7g})"
 
 
 def followed_up(
@@ -79,9 +99,9 @@ def _horizon(name: str, rows: Rows, horizon: Any) -> float:
     end = float(pd.Series(rows.y).groupby(rows.arm).max().min())
     if horizon is None:
         return end
-    if not 0 < (horizon := check_number("horizon", horizon)) <= end:
+    if not 0 < (horizon := check_number("horizon", horizon)) <= end * (1 + AS_PRINTED):
         raise CausalImputeError(
-            f"horizon must be above 0 and at most {end:.10g}, where one arm's follow-up ends; got "
-            f"{horizon:.10g}. The data say nothing of {name} in that arm after then."
+            f"horizon must be above 0 and at most {end:.7g}, where one arm's follow-up ends; got "
+            f"{horizon:.7g}. The data say nothing of {name} in that arm after then."
         )
-    return horizon
+    return min(horizon, end)

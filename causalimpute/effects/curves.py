@@ -18,6 +18,7 @@ from causalimpute.arrays import Array, Stream, generator, psd_root
 from causalimpute.design import Design
 from causalimpute.design.censoring import CellCurves
 from causalimpute.design.labels import is_among
+from causalimpute.design.survival import AS_PRINTED
 from causalimpute.display.curves import plot_arm_curves, plot_levels
 from causalimpute.display.report import Report
 from causalimpute.effects.contrasts import Contrasts
@@ -106,9 +107,10 @@ def survival(contrasts: Contrasts, quantiles: Quantiles, times: Any) -> ArmCurve
         )
     horizon = follow_up.horizon
     points = _points("times", np.linspace(0, horizon, 21)[1:] if times is None else times)
+    points = np.unique(np.where(np.isclose(points, horizon, AS_PRINTED, 0), horizon, points))
     if points[0] < 0 or points[-1] > horizon:
         raise CausalImputeError(
-            f"times must lie from 0 to the horizon, {horizon:.10g}; got "
+            f"times must lie from 0 to the horizon, {horizon:.7g}; got "
             f"{listing(points[(points < 0) | (points > horizon)])}. By default, horizon= is as "
             "late as follow-up allows."
         )
@@ -216,17 +218,19 @@ def _shares(quantiles: Quantiles, events: list[Any], restrict: bool = True) -> A
             f"Draws by subgroups by arms by points is past the limit of {_MOST_VALUES // 2:,} "
             "values. Ask for fewer points or subgroups, or for fewer draws with thin()."
         )
-    estimates, columns = [], []
+    rows, estimates, columns = quantiles.sets.design.rows, [], []
+    samples = [own[~np.isnan(rows.y[own])] for own in quantiles.members]
+    samples = [own[:: len(own) // _ROWS_FOR_CORRELATIONS + 1] for own in samples]
     for event in events:
         values = quantiles.values_of(event, restrict)
         estimates.append(_estimate(quantiles, values))
-        seen = np.flatnonzero(~np.isnan(values))
-        columns.append(values[seen[:: len(seen) // _ROWS_FOR_CORRELATIONS + 1]])
+        columns.append([values[own] for own in samples])
     # The errors at different points are correlated as the units' values are.
-    weights = quantiles.sets.design.rows.sizes[seen[:: len(seen) // _ROWS_FOR_CORRELATIONS + 1]]
-    covariance = np.atleast_2d(np.cov(columns, fweights=weights)) + 1e-12 * np.eye(len(events))
-    sd = np.sqrt(np.diag(covariance))
-    normals = _generator(quantiles).standard_normal(shape) @ psd_root(covariance / np.outer(sd, sd))
+    normals = _generator(quantiles).standard_normal(shape)
+    for cell, (own, values) in enumerate(zip(samples, zip(*columns))):
+        covariance = np.cov(values, fweights=rows.sizes[own]) + 1e-12 * np.eye(len(events))
+        sd, at = np.sqrt(np.diag(covariance)), (..., *divmod(cell, quantiles.arms), slice(None))
+        normals[at] = normals[at] @ psd_root(covariance / np.outer(sd, sd))
     shares = np.empty(shape[1:])
     for j, found in enumerate(estimates):
         if not quantiles.estimator.assignment.sampled:  # then a share's variance needs no t

@@ -53,7 +53,7 @@ def expanded_means(
     design = model.design
     if not isinstance(model, Posterior) or design.groupings or design.scale_terms is not None:
         return None
-    if model.family.ranks is not None:
+    if model.family.ranks is not None:  # its parameters are too many for a quadratic
         return None
     if len(units) < _LEAST_UNITS * sets or model.size < _LEAST_DRAWS:
         return None
@@ -76,7 +76,7 @@ def _set_means(
     exact = np.column_stack([arm.exact(units, share, chosen) for arm in arms])
     means = np.column_stack([arm.expanded(units, share) for arm in arms])
     size, found = _LEAST_UNITS // 4, means
-    while not _is_accurate(found, found[chosen] - exact, weights):
+    while not is_accurate(found, found[chosen] - exact, weights):
         if (size := 4 * size) > len(units) / 2:
             return None
         rows = generator(0).choice(len(units), size, p=share / share.sum())
@@ -86,7 +86,7 @@ def _set_means(
     return found
 
 
-def _is_accurate(means: Array, errors: Array, weights: Array) -> bool:
+def is_accurate(means: Array, errors: Array, weights: Array) -> bool:
     means, errors = (np.hstack([a, a[:, 1:] - a[:, :1]]) for a in (means, errors))
     low, high = np.quantile(means, [0.16, 0.84], axis=0)  # for an SD that no long tail inflates
     allowed = negligible_error(len(means)) * (high - low) / 2

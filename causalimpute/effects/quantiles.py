@@ -94,13 +94,13 @@ class Quantiles:
         rows, self.arms = sets.design.rows, len(sets.design.arms)
         self._cell = sets.codes() * self.arms + rows.arm
         self.estimator, weights = _weighted(sets)
-        self._members, sizes, y = members_of(self._cell, sets.count * self.arms), rows.sizes, rows.y
+        self.members, sizes, y = members_of(self._cell, sets.count * self.arms), rows.sizes, rows.y
         self._curves = rows.follow_up and CellCurves(rows.follow_up, self._cell, rows.mass)
         if self._curves is not None:
             y, uncensoring = self._curves.redistributed()
             weights = weights * uncensoring
         self.distributions = [
-            Distribution(y[own], weights[own], sizes[own]) for own in self._members
+            Distribution(y[own], weights[own], sizes[own]) for own in self.members
         ]
         self._known: dict[float, tuple[Array, Array]] = {}
 
@@ -126,7 +126,7 @@ class Quantiles:
             return self._curves.pseudo_values(f, restrict)
         y = self.sets.design.rows.y
         values = np.empty(len(y))
-        for cell, own in enumerate(self._members):
+        for cell, own in enumerate(self.members):
             values[own] = f(y[own], cell)
         return np.where(np.isnan(y), np.nan, values)
 

@@ -21,7 +21,7 @@ _POINT_MASS, _FEWEST_TIED = 0.04, 3  # of an arm's units
 _MISFIT = 1.2  # a Kolmogorov statistic within a piece
 _MOST_CANDIDATES = 2000
 _MOST_LOOKUPS = 2**22
-_NODES_PER_SD = 0.7
+_STRETCH, _LEAST_STRETCH = 1.4, 0.12  # in SDs of a unit's score, and of the pooled one
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,7 @@ class Ranks:
         They are the two-point Gauss rules of stretches over which a normal CDF bends little.
         """
         rise, position = np.diff(self.values), np.arange(len(self.edges))
-        width = 1 / (_NODES_PER_SD * self.unit)
+        width = max(_STRETCH / self.unit, _LEAST_STRETCH)
         keys = np.searchsorted(self.knots, position) + np.floor(self.edges / width)
         stretch = np.unique(keys, return_inverse=True)[1]
         if len(rise) <= 2 * (stretch[-1] + 1):

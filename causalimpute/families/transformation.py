@@ -25,6 +25,7 @@ from causalimpute.priors import Prior
 LOG_ROOT_TWO_PI = 0.5 * np.log(2 * np.pi)
 _STEEPEST = 100.0
 _GRID_STEP = 0.5  # of the table of means, in SDs of the score; its error is 1e-4 of a rise at most
+_MANY_VALUES = 1_000_000  # enough to repay the import of numba
 _OPEN = 20.0  # SDs that stand for an open end in the PyMC model
 
 
@@ -195,8 +196,9 @@ class Semiparametric(Likelihood):
 
         def exact(eta: Array) -> Array:
             total = np.full((len(cuts), eta.shape[1]), self._ranks.values[0])
+            cdf = _quick_cdf if total.size * len(rises) > _MANY_VALUES else special.ndtr
             for cut, rise in zip(cuts.T, rises):
-                total += rise * special.ndtr((eta - cut[:, None]) / sd)
+                total += rise * cdf((eta - cut[:, None]) / sd)
             return total
 
         first, last = np.floor(eta.min() / _GRID_STEP) - 2, np.floor(eta.max() / _GRID_STEP) + 3
@@ -249,6 +251,12 @@ def log_normal_mass(lower: Array, upper: Array) -> Array:
             top = special.log_ndtr(upper[far])
             mass[far] = top + np.log1p(-np.exp(special.log_ndtr(lower[far]) - top))
     return mass
+
+
+def _quick_cdf(z: Array) -> Array:
+    from causalimpute.families.elementary import tails
+
+    return tails(z.astype(np.float32).clip(-7.9, 7.9).ravel())[0].reshape(z.shape)
 
 
 def _truncated_normal(lower: Array, upper: Array, uniform: Array) -> Array:
