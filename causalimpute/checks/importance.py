@@ -14,7 +14,6 @@ from causalimpute.exceptions import CausalImputeError, check_probability
 from causalimpute.parallel import serial_blas
 from causalimpute.posterior import Posterior
 from causalimpute.spec import Regression
-from causalimpute.spec.surfaces import SurfaceEffects
 from causalimpute.surfaces.features import Features
 
 if TYPE_CHECKING:
@@ -44,7 +43,7 @@ class Importance(Reported):
             for regression in regressions
             for role, table in _tables(posterior, regression, self._prob).items()
         }
-        self._frame = pd.concat(tables, names=["surface", "covariate"])
+        self._frame = pd.concat(tables, names=["part", "covariate"])
 
     def to_frame(self) -> pd.DataFrame:
         """Every covariate, largest first, under ``"baseline"`` and under ``"effect"``."""
@@ -57,11 +56,11 @@ class Importance(Reported):
         frame = self._frame.loc[pd.MultiIndex.from_product([surfaces, covariates])]
         label = f"SD that the covariate accounts for, on {self._scale}"
         title = f"What moves {self._outcome}"
-        frame = frame.rename_axis(["The", None])
+        frame = frame.rename_axis(["part", None])
         return plot_forest(frame, title, label, 0.0, ax, by_colour=True)
 
     def _report(self) -> Report:
-        names = interval_names(self._prob) | {"prob_selected": "P(selected)"}
+        names = interval_names(self._prob)
         tables = {
             str(surface).capitalize(): own.droplevel(0).head(_MOST_SHOWN).rename(columns=names)
             for surface, own in self._frame.groupby(level=0, sort=False)
@@ -69,8 +68,8 @@ class Importance(Reported):
         notes = [
             f"Each size is the SD that a covariate accounts for, on {self._scale}, with its "
             "interactions. The baseline is the outcome under control.",
-            "A size is never zero, so its interval is no test. P(selected) is the probability that "
-            "some line, step, hinge or product of the covariate stands out from the rest.",
+            "A size is never zero: for a covariate that does nothing, it shows what the data "
+            "cannot rule out.",
             "Correlated covariates can stand in for each other, and none is shown to be a cause.",
         ]
         if len(self._frame) > sum(map(len, tables.values())):
@@ -91,32 +90,21 @@ def _tables(posterior: Posterior, regression: Regression, prob: float) -> dict[s
     by_role = on_columns[:1], on_columns[1:] - on_columns[0]
 
     functions = cast(Features, surface.functions)
-    found: dict[str, dict[str, list[float]]] = {role: {} for role in _ROLES}
+    found: dict[str, dict[str, Array]] = {role: {} for role in _ROLES}
     for name in dict.fromkeys(names.tolist()):
         involved = np.isin(functions.inputs, np.flatnonzero(names == name)).any(axis=1)
         features = functions.take(involved)
         swapped = np.where((names == name)[:, None], np.roll(inputs, 1, axis=1), inputs)
         change = features.columns(swapped) - features.columns(inputs)
         form = change @ change.T / (2 * _UNITS)
-        selected = _selected(term, values[term.effect], involved)
-        for role, draws, chance in zip(_ROLES, by_role, selected):
+        for role, draws in zip(_ROLES, by_role):
             own = draws[:, :, involved]
             size = np.sqrt(np.maximum(np.sum(own @ form * own, axis=2).mean(axis=0), 0))
-            found[role][name] = [*mean_and_interval(size[:, None], prob)[0], chance]
-    columns = ["mean", "lower", "upper", "prob_selected"]
+            found[role][name] = mean_and_interval(size[:, None], prob)[0]
+    columns = ["mean", "lower", "upper"]
     return {
         role: pd.DataFrame.from_dict(found[role], "index", columns=columns).sort_values(
             "mean", ascending=False
         )
         for role in _ROLES[: 1 + term.design_inputs.crossed]
     }
-
-
-def _selected(term: SurfaceEffects, draws: Array, involved: Array) -> list[float]:
-    """The chances that one of the `involved` columns is used in the baseline, and the effect."""
-    surface = term.surface
-    sparse = slice(surface.dense, None)
-    used = (draws[:, sparse] != 0) & involved[surface.source[sparse]]
-    loadings = surface.loadings[:, sparse]
-    roles = loadings[0] != 0, np.ptp(loadings, axis=0) > 0
-    return [float(used[:, own].any(axis=1).mean()) for own in roles]

@@ -77,7 +77,7 @@ def read_terms(
         call = _CALL.fullmatch(token.token) if token.kind.value == "python" else None
         if call and not callable(scope.context.get(call[1])):  # the caller's own comes first
             surface = _read_call(restore(token.token), call[1] == "flex", call[2], parse)
-            same = (key for key, other in found.items() if other.factors == surface.factors)
+            same = (key for key, other in found.items() if {*other.factors} == {*surface.factors})
             key = next(
                 (k for k in same if found[k].flexible == surface.flexible), f"_surface{len(found)}_"
             )
@@ -85,7 +85,7 @@ def read_terms(
             found[key], source = surface, source[:start] + key + source[start + len(token.token) :]
 
     terms, used = [], {}
-    for term in parse(source):
+    for term in _parsed(source, parse, found):
         keys = [factor.text for factor in term if factor.text in found]
         if len(keys) > 1:
             raise CausalImputeError(
@@ -96,15 +96,25 @@ def read_terms(
             surface = used.get(keys[0], found[keys[0]])
             partners = tuple(factor for factor in term if factor.text not in found)
             used[keys[0]] = replace(surface, partners=surface.partners + partners)
-            if surface.flexible:
+            if surface.flexible and not partners:
                 continue
-            term = tuple(surface.factors[0] if f.text in found else f for f in term)
+            line = tuple(surface.factors[0] if f.text in found else f for f in term)
+            term = partners if surface.flexible else line
         terms.append(term)
     if sum(surface.flexible for surface in used.values()) > 1:
         raise CausalImputeError(
             "A formula takes one flex(...). Put all the covariates in that one."
         )
     return list({frozenset(term): term for term in terms}.values()), tuple(used.values())
+
+
+def _parsed(
+    source: str, parse: Callable[[str], list[Term]], found: dict[str, SurfaceTerm]
+) -> list[Term]:
+    try:
+        return parse(source)
+    except CausalImputeError as error:
+        raise CausalImputeError(_STAND_IN.sub(lambda key: found[key[0]].name, str(error))) from None
 
 
 def _read_call(

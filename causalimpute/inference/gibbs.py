@@ -20,7 +20,7 @@ from causalimpute.surfaces.likelihood import Columns, Observations
 _SCANS, _DRAWS_PER_SCAN = 6, 4  # between updates of the scales, if there are features to select
 _WARM_UP = 8
 _PILOTS, _PILOT_ROWS = 8, 20_000
-_AGREED, _MOST_DOUBLINGS = 1.005, 3
+_AGREED, _MOST_DOUBLINGS = 1.007, 3
 
 
 def _obstacle(regression: Regression) -> str | None:

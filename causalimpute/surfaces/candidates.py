@@ -19,6 +19,7 @@ _KNOTS, _SCREENED_KNOTS = 255, 12
 _DISTINCT_KNOTS = 12  # how many of an input's knots the prior counts as different
 _LINE_SHARE = 0.3  # of an input's prior; the four shapes with a knot share the rest
 _CONCENTRATION = 4.0  # the number of uses by which all inputs together start out
+_MOST_CLAIMED = 0.4  # of the prior of one kind of feature, by the candidates at hand
 _SHIFTS = (1, 2, 4, 8, 16, 32)
 _BENT = (Shape.STEP_UP, Shape.STEP_DOWN, Shape.HINGE_UP, Shape.HINGE_DOWN)
 
@@ -86,15 +87,17 @@ class Space:
         kind = np.array([2 * len(c.product) + (c.arm != EVERY_ARM) for c in candidates], int)
         start = 2.0 ** (1 - kind // 2 - kind % 2)
         rate = start + np.bincount(kind, chance)[kind] - chance
-        rate /= np.where(kind % 2, len(self.arms) - 1, 1)
         popularity = self.popularity(candidates, chance)
-        total, uses, odds = popularity.sum(), popularity.tolist(), np.log(rate)
+        total, uses, shares = popularity.sum(), popularity.tolist(), np.empty(len(kind))
         for j, (candidate, own) in enumerate(zip(candidates, chance.tolist())):
-            share = math.factorial(len(candidate.product))
-            for piece in candidate.product:
-                share *= (uses[piece.input] - own) / (total - own) * self.share(piece)
-            odds[j] += math.log(share)
-        return np.minimum(odds, 0)
+            shares[j] = math.factorial(len(candidate.product)) * math.prod(
+                (uses[piece.input] - own) / (total - own) * self.share(piece)
+                for piece in candidate.product
+            )
+        shares /= np.where(kind % 2, len(self.arms) - 1, 1)
+        # With few inputs, many knots could claim more than the whole, and the rate would run away.
+        shares /= np.maximum(np.bincount(kind, shares)[kind] / _MOST_CLAIMED, 1)
+        return np.minimum(np.log(rate * shares), 0)
 
     def share(self, piece: Piece) -> float:
         knots = min(len(self.knots[piece.input]), _DISTINCT_KNOTS)
@@ -140,7 +143,7 @@ class Screen:
             values.append(np.array([piece.of(centres) for piece in pieces], float))
             codes.append((bins + code).astype(np.int32))
             bins += len(centres)
-        self.values = sparse.block_diag(values, "csr")
+        self.values = sparse.block_diag([sparse.coo_array(own) for own in values], "csr")
         self.shares = np.log([space.share(piece) for own in self.pieces for piece in own])
         self.members = [np.flatnonzero(arm == k) for k in range(arm.max() + 1)]
         self.codes = np.column_stack(codes)

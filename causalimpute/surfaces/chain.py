@@ -18,7 +18,7 @@ type LogPrior = Callable[[Array], Array]  # the log density of a scale's logarit
 
 SLAB_DOF = 3.0
 _LATTICE = np.arange(40)
-_SWAPPED = 0.4  # the share of the features in place that a scan offers to replace
+_SWAPPED = 0.5  # the share of the features in place that a scan offers to replace
 _LEAST_NOISE = 1e-10  # as a share of the response's sum of squares; less is rounding error
 
 
@@ -106,7 +106,7 @@ class Chain:
             variance, order, u = fresh, rng.permutation(size), 1 - rng.random((2, size))
             odds = kernels.flip(table, on, variance, log_odds, order, u[0])
             chosen = rng.permutation(np.flatnonzero(on))[: int(np.ceil(_SWAPPED * on.sum()))]
-            rivals = kernels.swap(table, on, variance, log_odds, chosen, u[1])
+            rivals = kernels.swap(table, on, variance, slab, log_odds, chosen, u[1])
             self.chance += np.maximum(special.expit(odds), np.minimum(rivals, 1)) / scans
 
             own = np.flatnonzero(on)

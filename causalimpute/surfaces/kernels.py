@@ -49,27 +49,30 @@ def flip(table: Array, on: Array, variance: Array, prior: Array, order: Array, u
 
 
 @loop
-def swap(table: Array, on: Array, variance: Array, prior: Array, chosen: Array, u: Array) -> Array:
+def swap(
+    table: Array, on: Array, variance: Array, slab: Array, prior: Array, chosen: Array, u: Array
+) -> Array:
     """Draw each chosen feature's replacement from itself and all that are off.
 
-    Near twins, such as steps at neighbouring knots, would rarely change places by flips. Gives
-    how many times each feature was expected to be drawn.
+    Near twins, such as steps at neighbouring knots, would rarely change places by flips. The two
+    also trade their multiples of the `slab` variance, so that a large coefficient can pass between
+    them. Gives how many times each feature was expected to be drawn.
     """
     totals, expected = np.empty(len(on)), np.zeros(len(on))
     for j in chosen:
-        spread, mean = -table[j, j], table[-1, j]
+        spread, mean, multiple = -table[j, j], table[-1, j], variance[j] / slab[j]
         own = prior[j] + (mean * mean / spread + math.log(spread / variance[j])) / 2
         total = 0.0
         for k in range(len(on)):
             if k == j:
                 total += 1.0
             elif not on[k]:
-                link = table[max(j, k), min(j, k)]
-                precision = table[k, k] + link * link / spread
+                link, taken = table[max(j, k), min(j, k)], multiple * slab[k]
+                precision = table[k, k] + link * link / spread + 1 / taken - 1 / variance[k]
                 score = table[-1, k] + link * mean / spread
                 gain = prior[k] + score * score / precision / 2 - own
                 if gain > _HOPELESS and precision > 0:
-                    total += math.exp(min(gain, 600.0)) / math.sqrt(precision * variance[k])
+                    total += math.exp(min(gain, 600.0)) / math.sqrt(precision * taken)
             totals[k] = total
         for k in range(len(on)):
             expected[k] += (totals[k] - (totals[k - 1] if k else 0.0)) / total
@@ -78,5 +81,8 @@ def swap(table: Array, on: Array, variance: Array, prior: Array, chosen: Array, 
             rival += 1
         if rival != j and not on[rival]:
             sweep(table, on, j)
+            for k, traded in (j, variance[rival] / slab[rival]), (rival, multiple):
+                table[k, k] += 1 / (traded * slab[k]) - 1 / variance[k]
+                variance[k] = traded * slab[k]
             sweep(table, on, rival)
     return expected

@@ -23,7 +23,7 @@ from causalimpute.surfaces.surface import Surface, departures, moments
 BLOCKS = ("slopes", "remainder", "features")
 _SLOPES, _REMAINDER, _FEATURES = range(3)
 
-_MOST_ROUNDS, _QUIET_ROUNDS = 16, 3
+_MOST_ROUNDS, _BASELINE_ROUNDS, _QUIET_ROUNDS = 18, 2, 3
 _FIRST_ROWS, _GROWTH, _LATER_ROUNDS = 10_000, 7, 3
 _PARENTS, _SCREENED, _NEIGHBOURS = 60, 100, 160  # in each round
 _KEPT, _FINAL = 150, 170
@@ -65,6 +65,7 @@ class _Search:
         self.space = Space.of(setting.inputs, setting.count, arms)
         self.lines = [(self.space.simplest(i),) for i in range(len(setting.inputs))]
         self.pool: list[Candidate] = []
+        self.heights: dict[Product, float] = {}  # root mean squares where they are not zero
         self.chance, self.values = np.zeros((2, 0))
         self.noise = np.full(max(len(setting.noise_priors), 1), setting.unit)
         self.noise = self.noise if setting.noise_priors else np.ones(1)
@@ -77,9 +78,13 @@ class _Search:
         if self.latest is not None:
             data = data.predicted(*self.latest)
         best, quiet = -np.inf, 0
-        for _ in range(rounds):
+        for position in range(rounds):
             self._keep(_KEPT)
-            self._add(self._proposals(screen, data), data)
+            proposals = self._proposals(screen, data)
+            if rounds == _MOST_ROUNDS and position < _BASELINE_ROUNDS:
+                # Or each arm would get features of its own for what the arms share.
+                proposals = [candidate._replace(arm=EVERY_ARM) for candidate in proposals]
+            self._add(proposals, data)
             data = self._sample(data)
             height = data.log_likelihood(self.noise) - self._cost
             best, quiet = max(best, height), 0 if height > best + 4 else quiet + 1
@@ -125,7 +130,10 @@ class _Search:
         new = [candidate for candidate in dict.fromkeys(proposals) if candidate not in known]
         features = Features.of([candidate.product for candidate in new], self.space.limits)
         rows = data.take(slice(None, None, 1 + len(data.y) // (2 * _FIRST_ROWS)))
-        inside = features.columns(self.setting.inputs[:, rows.row]) != 0
+        columns = features.columns(self.setting.inputs[:, rows.row])
+        inside = columns != 0
+        heights = np.sqrt(columns**2 @ rows.count / np.maximum(inside @ rows.count, 1))
+        self.heights = {p: h for p, h in zip(features.products, heights) if h} | self.heights
         members = (rows.arm[:, None] == np.arange(self.arms)) * rows.count[:, None]
         support = inside.astype(np.float32) @ members.astype(np.float32)
         support = np.column_stack([support, support.sum(axis=1)])  # the last is EVERY_ARM's
@@ -167,7 +175,8 @@ class _Search:
         source = np.array([places[candidate.product] for candidate in self.pool], np.intp)
         arm = np.array([candidate.arm for candidate in self.pool])
         loadings = (arm == EVERY_ARM) | (arm == np.arange(self.arms)[:, None])
-        return Features.of(products, self.space.limits), source, loadings.astype(float)
+        heights = [self.heights[candidate.product] for candidate in self.pool]
+        return Features.of(products, self.space.limits), source, loadings / heights
 
     def _slope_loadings(self) -> Array:
         """The covariates share their block's variance, and a propensity score has it all."""
