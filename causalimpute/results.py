@@ -283,7 +283,7 @@ class Results(Fitted, Reported):
         --------
         >>> res = ci.Model("re78 ~ treat * flex(age, educ)", nsw).fit(random_seed=1)
         >>> res.importance().to_frame().loc["effect"].shape
-        (2, 4)
+        (2, 3)
         """
         return Importance(self._posterior("importance()"), prob)
 
