@@ -160,9 +160,9 @@ class Model(Reported):
             known_propensity=known_propensity,
             received=received,
         )
-        design = read_design(
-            formula, data, options, None if chosen is None or chosen.linear else chosen.name
-        )
+        quick = chosen is None or all(part.likelihood.has_kernel for part in chosen.parts)
+        needs_rows = None if chosen is None or quick else chosen.name
+        design = read_design(formula, data, options, needs_rows, chosen and not chosen.linear)
         if received is None:
             spec = build_spec(design, chosen, variance)
         else:

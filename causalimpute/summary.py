@@ -29,7 +29,7 @@ from causalimpute.posterior import Posterior
 from causalimpute.spec import Spec
 
 # Imputed values (draws x units x missing arms) that a summary may draw, for each rho.
-_MOST_IMPUTED = {True: 40_000_000, False: 6_000_000}  # by whether the errors are normal
+_MOST_IMPUTED = {True: 40_000_000, False: 12_000_000}  # by whether the errors are normal
 _MOST_PREDICTED = 200_000_000
 _LEAST_DRAWS = 400
 _MOST_PARAMETERS = 80
@@ -270,24 +270,26 @@ def _within_budget(
 
 
 def _finite_sample(results: Fitted, rho: Any, prob: float, notes: list[str]) -> _Tables:
-    """With normal errors the ATE costs nothing per row. All else imputes every unit."""
+    """Rows that impute every unit in every draw are held to a budget."""
     model, rhos = results.outcome_model, [0, 1] if rho is None else [rho]
     design, normal = model.design, model.linear is not None and model.linear.sigma is not None
-    results.impute(rhos[0])  # refuses a bad rho, even if no row is shown
-    draws = _MOST_IMPUTED[normal] // (design.size * (len(design.arms) - 1))
+    quick = results.impute(rhos[0]).averages_skip_units  # this refuses a bad rho, in any case
     quantiles = rho is not None and not model.family.binary and design.in_memory is not None
-    if not normal:
-        used = _within_budget(results, draws, "Finite-sample effects", "impute(rho).ate()", notes)
-        if used is None:
+    budgeted: Fitted | None = results
+    if not quick or quantiles:
+        draws = _MOST_IMPUTED[normal] // (design.size * (len(design.arms) - 1))
+        what, call = ("QTEs", "qte") if quick else ("effects", "ate")
+        if design.source is None:  # saved from a Dask frame
             return {}
-        results = used
-    elif quantiles and draws < model.size:
-        quantiles = False
-        notes.append("Finite-sample QTEs are left out at this size. Call impute(rho).qte().")
-    imputations = [results.impute(rho) for rho in rhos]
+        budgeted = _within_budget(
+            results, draws, f"Finite-sample {what}", f"impute(rho).{call}()", notes
+        )
+    if (averaged := results if quick else budgeted) is None:
+        return {}
+    imputations = [averaged.impute(rho) for rho in rhos]
     rows = {f"ATE, {imputation.assumption}": imputation.ate() for imputation in imputations}
-    if quantiles:
-        effects, assumption = imputations[0].qte(_LEVELS), imputations[0].assumption
+    if quantiles and budgeted is not None:
+        effects, assumption = budgeted.impute(rho).qte(_LEVELS), imputations[0].assumption
         rows |= {f"QTE {q:.2f}, {assumption}": effects.sel(q=q) for q in _LEVELS}
     return {"Finite sample": _rows(rows, prob)}
 

@@ -12,8 +12,17 @@ from causalimpute.design.table import is_dask
 from causalimpute.exceptions import CausalImputeError
 
 
-def read_design(text: str, data: Any, options: Options, needs_rows: str | None = None) -> Design:
-    """`needs_rows` names the family, if it cannot be fitted from the R factors alone."""
+def read_design(
+    text: str,
+    data: Any,
+    options: Options,
+    needs_rows: str | None = None,
+    sampled: bool | None = None,
+) -> Design:
+    """For a Dask frame, `needs_rows` names a family that cannot be fitted there.
+
+    `sampled` says whether it needs more than the R factors; None leaves that to the outcome's type.
+    """
     if not is_dask(data):
         return build_design(text, data, options)
     if options.received is not None:
@@ -38,4 +47,4 @@ def read_design(text: str, data: Any, options: Options, needs_rows: str | None =
         )
     if needs_rows is not None:
         raise refuse_family(needs_rows)
-    return build_partitioned(text, data, options)
+    return build_partitioned(text, data, options, sampled)

@@ -42,6 +42,11 @@ class Source(ABC):
     def examples(self) -> Rows:
         """Rows in memory that show every level in every stratum that has it."""
 
+    @property
+    @abstractmethod
+    def stand_ins(self) -> Rows:
+        """The rows, or a sample of them whose counts make it stand for all."""
+
     @abstractmethod
     def subgroups(self, by: Any) -> Subgroups:
         """The subgroups of a column's name, or of one label for each unit."""
@@ -55,6 +60,12 @@ class Source(ABC):
         them, and a lone result may never reach it. Both may be pickled.
         """
 
+    def sharing[T](
+        self, work: Callable[[Rows], T], merge: Merge[T], other: Callable[[Any], None]
+    ) -> T:
+        """Merge `work` on every block. Where passes are dear, `other(source)` shares this one."""
+        return self.reduce(lambda rows, _: work(rows), merge)
+
     def _divide(self, by: Any) -> Subgroups:
         return by if isinstance(by, Subgroups) else self.subgroups(by)
 
@@ -66,6 +77,10 @@ class InMemory(Source):
 
     @property
     def examples(self) -> Rows:
+        return self.rows
+
+    @property
+    def stand_ins(self) -> Rows:
         return self.rows
 
     def subgroups(self, by: Any) -> Subgroups:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -13,15 +14,15 @@ from causalimpute.design import Units
 from causalimpute.design.triangle import members_of, sums, triangle
 from causalimpute.effects.expansion import expanded_means
 from causalimpute.effects.links import Link
+from causalimpute.effects.partitioned import for_workers, on_a_sample, over_partitions, saved_means
 from causalimpute.effects.sets import Sets
 from causalimpute.effects.surfaces import surface_means
-from causalimpute.outcome_model import LinearMean, OutcomeModel
+from causalimpute.outcome_model import LinearMean, OutcomeModel, require
 from causalimpute.parallel import serial_blas
 from causalimpute.posterior import Posterior
 
-_PREDICTED_VALUES, _MOST_DRAWS = 400_000, 40  # for the posterior mean of each unit's prediction
-_UNITS_PER_COLUMN = 5
 _UNITS_FOR_ERROR = 300  # in each set
+_MANY_ROWS = 10_000
 
 
 @serial_blas()
@@ -46,13 +47,24 @@ def expected_means(
     surveyed = sets.design is not sets.design.unsurveyed
     if model.linear is not None and not (population and any(own)) and not surveyed:
         return _linear(model.linear, sets, own, rng) + added
-    if population and model.design.surfaces and not own:
+    if sets.design.source is None:
+        return saved_means(require(Posterior, model, "A file"), sets, population, added)
+    if not population:
+        return _over_all_units(model, sets, own, added)
+    some = sets if sets.design.in_memory is not None else on_a_sample(sets)
+    many = most is None and (some is not sets or len(sets.design.rows.y) > _MANY_ROWS)
+    if (many or model.design.surfaces) and not own:
         # The centre is quick over all units, so a sample need only show the bootstrap's error.
-        drawn, plain = (_general(model, sets, own, r, added, _UNITS_FOR_ERROR) for r in (rng, None))
-        return Link.of(model.family).add(
-            _general(model, sets, own, None, added, None), drawn - plain
-        )
-    return _general(model, sets, own, rng, added, most)
+        drawn, plain = (_general(model, some, own, r, added, _UNITS_FOR_ERROR) for r in (rng, None))
+        return Link.of(model.family).add(_over_all_units(model, sets, own, added), drawn - plain)
+    return _general(model, some, own, rng, added, most)
+
+
+def _over_all_units(model: OutcomeModel, sets: Sets, own: list[bool], added: Array) -> Array:
+    if sets.design.in_memory is not None:
+        return _general(model, sets, own, None, added, None)
+    bare = for_workers(require(Posterior, model, "A Dask frame"))
+    return over_partitions(partial(expected_means, bare, population=False, added=added), sets)
 
 
 def shifted(model: OutcomeModel, sets: Sets, plain: Array, shift: Array, population: bool) -> Array:
@@ -197,46 +209,3 @@ def arm_mean(
     """The units' expected outcomes under one arm: (draws, units)."""
     p = model.parameters(units, arm, draws)
     return model.family.mean({**p, "eta": p["eta"] + added} if added else p)
-
-
-@serial_blas()
-@np.errstate(over="ignore", invalid="ignore")
-def predictions(model: OutcomeModel, chosen: slice = slice(None)) -> Array | None:
-    """Each unit's expected outcome under each arm (units, arms), per unit of exposure.
-
-    They are held to the range of the data, since a log link can extrapolate without bound. There
-    are none if they would add nothing to the formula's columns, or could fit the outcomes' noise.
-    """
-    if model.linear is not None:
-        return None
-    rows, arms = model.design.rows, range(len(model.design.arms))
-    y = rows.y if rows.units.offset is None else rows.y / np.exp(rows.units.offset)
-    observed = rows.sizes * ~np.isnan(y)
-    telling = min(np.bincount(rows.arm, observed * (y != value)).min() for value in (0, 1))
-    needed = 1 if np.isnan(y).any() else _UNITS_PER_COLUMN  # attrition calls for them
-    if telling < needed * (rows.units.basis.shape[1] + 1):
-        return None
-    offset = None if rows.units.offset is None else np.zeros(len(y))
-    units = replace(rows.units, offset=offset, groups=(None,) * len(rows.units.groups)).take(chosen)
-    count = np.clip(_PREDICTED_VALUES // len(y), 1, _MOST_DRAWS)
-    draws = np.unique(np.linspace(0, model.size - 1, count).astype(int))
-    low, high = np.nanmin(y), np.nanmax(y)
-    means = [np.clip(arm_mean(model, units, k, draws), low, high).mean(axis=0) for k in arms]
-    return np.nan_to_num(np.column_stack(means), nan=low)
-
-
-def share_explained(model: OutcomeModel, units: int) -> float:
-    """The most that the predictions add to an arm's linear regression, judged on so many units."""
-    chosen = slice(None, None, max(model.design.size // units, 1))
-    if (rows := model.design.in_memory) is not None and rows.count is not None:
-        chosen = slice(None, None, max(len(rows.y) // units, 1))
-    if (predicted := predictions(model, chosen)) is None:
-        return 0.0
-    rows = model.design.rows
-    basis, y, shares = rows.units.basis[chosen], rows.y[chosen], []
-    for k, column in enumerate(predicted.T):
-        own = (rows.arm[chosen] == k) & ~np.isnan(y)
-        root = np.sqrt(rows.sizes[chosen][own, None])
-        left = triangle(root * np.column_stack([basis[own], column[own], y[own]]))[-2:, -1] ** 2
-        shares.append(left[0] / left.sum() if left.any() else 1.0)
-    return float(max(shares))

@@ -14,11 +14,14 @@ from functools import cached_property
 import numpy as np
 
 from causalimpute.arrays import Array, Stream, generator
+from causalimpute.design import Units
 from causalimpute.design.source import Subgroups
 from causalimpute.effects import evidence
+from causalimpute.effects.as_covariate import predictor, share_explained
 from causalimpute.effects.design_based import MeanEstimates, estimate_means, overall_estimates
+from causalimpute.effects.design_based.partitioned import aided_estimates
 from causalimpute.effects.evidence import Evidence, Statement
-from causalimpute.effects.expected import expected_means, predictions, share_explained, shifted
+from causalimpute.effects.expected import expected_means, shifted
 from causalimpute.effects.links import Link
 from causalimpute.effects.quantiles import Quantiles
 from causalimpute.effects.sets import Sets
@@ -72,8 +75,13 @@ class Population:
         return Population(self.model, lambda: self.evidence, surveyed=False)
 
     @cached_property
+    def _predict(self) -> Callable[[Units], Array] | None:
+        return predictor(self.evidence.reference)
+
+    @cached_property
     def _predictions(self) -> Array | None:
-        return predictions(self.evidence.reference)
+        rows = self.design.in_memory
+        return None if rows is None or self._predict is None else self._predict(rows.units)
 
     @cached_property
     def _held_out(self) -> Array | None:
@@ -109,7 +117,7 @@ class Population:
         link = self.link
         return link.invert(link.apply(draws) + link.apply(moved) - link.apply(plain))
 
-    def _modelled(self, model: OutcomeModel, sets: Sets) -> Array:
+    def modelled(self, model: OutcomeModel, sets: Sets) -> Array:
         exact = sets.partially_pooled or self.evidence.is_on_parameters
         return expected_means(model, sets, True, most=None if exact else _UNITS_FOR_THE_MODEL)
 
@@ -118,11 +126,11 @@ class Population:
     def _correct(self, sets: Sets) -> PopulationMeans:
         """Take the user's priors out of the model, correct it by the design, and put them back."""
         link, reference = self.link, self.evidence.reference
-        estimates, covariate = self._estimate(sets)
-        own = self._modelled(self.model, sets)
+        estimates, covariate = self.estimate(sets)
+        own = self.modelled(self.model, sets)
         if not estimates:
             return PopulationMeans(own, np.zeros(own.shape[1:]), own, estimates, covariate)
-        modelled = own if reference is self.model else self._modelled(reference, sets)
+        modelled = own if reference is self.model else self.modelled(reference, sets)
         overall = link.apply(sets.overall(modelled))
         statements, prior_free = self._separate_evidence(sets, own, modelled)
 
@@ -160,7 +168,7 @@ class Population:
         statements = evidence.explained(overall, found.log_priors)
         return statements, evidence.update(means, overall, overall, evidence.undone(statements))
 
-    def _estimate(self, sets: Sets) -> tuple[list[MeanEstimates], Array | None]:
+    def estimate(self, sets: Sets) -> tuple[list[MeanEstimates], Array | None]:
         """The estimates, and the model's predictions if they proved of use as a covariate."""
         if (held_out := self._held_out) is not None:
             return augmented_estimates(self.design, sets.subgroups, sets.targets, held_out), None
@@ -172,8 +180,12 @@ class Population:
         # A user's own PyMC model may adjust for covariates that we see only through them.
         unlike = self.design.counts[1].any() or any(e.imbalance < _UNLIKE for e in plain)
         unlike = unlike or not self.design.formula or self.design.propensity is not None
-        if (unlike or self._predictions_may_help) and self._predictions is not None:
-            aided = estimate_means(self.design, sets.subgroups, sets.targets, self._predictions)
+        if (unlike or self._predictions_may_help) and self._predict is not None:
+            asked = self.design, sets.subgroups, sets.targets
+            if self._predictions is None:  # on a Dask frame, the workers make them
+                aided = aided_estimates(*asked, self._predict)
+            else:
+                aided = estimate_means(*asked, self._predictions)
             before, after = (sum(e.effect_variance.sum() for e in both) for both in (plain, aided))
             if unlike or after < _WORTHWHILE * before:
                 return aided, self._predictions

@@ -78,19 +78,23 @@ def family_for(design: Design, chosen: Family | None) -> Family:
     return (chosen or _NAMED["bernoulli" if design.outcome_levels else default]).learn(design)
 
 
-def check_support(family: Family, outcome: str, y: Array, index: pd.Index) -> None:
+def refuse_rounded_zeros(family: Family, outcome: str, y: Array, index: pd.Index) -> None:
     if (tiny := family.rounded_zeros(y)).any():
         raise CausalImputeError(
             f"{outcome} is as small as {y[tiny].min():.2g} for the unit labelled "
             f"{listing(index[tiny], 3)}, over 1e10 times below the rest, and on the log scale that "
             'would swamp the fit. If it means zero, set it to 0 and use family="hurdle_lognormal".'
         )
+
+
+def check_support(family: Family, outcome: str, y: Array, count: int | None = None) -> None:
+    """If `y` holds only telling examples of the outcomes, `count` is how many lie outside."""
     y = y[~np.isnan(y)]
     outside = y[~family.in_support(y)]
     if len(outside):
         suited = [f'"{name}"' for name, other in FAMILIES.items() if other.in_support(y).all()]
         raise CausalImputeError(
             f"The {family.name} family needs an outcome that is {family.support}, but {outcome} "
-            f"has {len(outside):,} other values, such as {listing(np.unique(outside[:3]))}. "
-            f"Try family={' or '.join(suited[:3])}."
+            f"has {count or len(outside):,} other values, such as "
+            f"{listing(np.unique(outside[:3]))}. Try family={' or '.join(suited[:3])}."
         )

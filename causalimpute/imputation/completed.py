@@ -125,8 +125,10 @@ class CompletedTable:
         their number of events. A censored unit has no ``observed`` time, but a ``censored_at``.
         """
         summarise = partial(summarise_units, prob=(prob := check_coverage(prob)))
-        if (source := self._design.partitions) is not None and self._gaussian_sums is not None:
-            return lazy_frame(source, self._gaussian_sums, self._assumptions, summarise)
+        if (source := self._design.partitions) is not None:
+            return lazy_frame(
+                source, self._model, self._gaussian_sums, self._assumptions, summarise
+            )
         frame, follow_up = self._frame(prob), self._design.rows.follow_up
         if follow_up is not None:
             frame.insert(2, "censored_at", np.where(follow_up.censored, follow_up.time, np.nan))
@@ -205,8 +207,10 @@ class CompletedTable:
 
     def _sums(self, sets: Sets | None) -> Array:
         """Over sets, or else strata, from the tables themselves."""
-        if (source := self._design.partitions) is not None and self._gaussian_sums is not None:
-            return partitioned_sums(source, self._gaussian_sums, self._assumptions, sets)
+        if (source := self._design.partitions) is not None:
+            return partitioned_sums(
+                source, self._model, self._gaussian_sums, self._assumptions, sets
+            )
         rows, arms = self._design.rows, len(self._design.arms)
         if sets is None:
             return self._summed(rows.stratum(arms), 2 * arms)

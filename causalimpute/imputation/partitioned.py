@@ -1,13 +1,13 @@
 """The completed table of a Dask frame, made by the workers a partition at a time.
 
-Each stratum's summed noise is shared among the partitions, as it is among the chunks within one.
-So these are the very tables whose sums give the average effects.
+Under normal errors each stratum's summed noise is shared among the partitions, as it is among the
+chunks within one. So these are the very tables whose sums give the average effects.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,12 +18,13 @@ from causalimpute.arrays import Array, Stream, generator
 from causalimpute.design.partitioned import Partitions, graph
 from causalimpute.design.partitioned.partitions import changed_error, subgroup_codes
 from causalimpute.design.partitioned.reduction import Reducer
+from causalimpute.effects.partitioned import for_workers
 from causalimpute.effects.sets import Sets
 from causalimpute.imputation.sums import GaussianSums
 from causalimpute.imputation.tables import Tables
 from causalimpute.imputation.tiles import Assumptions
 from causalimpute.imputation.totals import NoiseTotals, split_total
-from causalimpute.outcome_model import require
+from causalimpute.outcome_model import OutcomeModel, require
 from causalimpute.posterior import Posterior
 
 
@@ -35,10 +36,12 @@ class _Imputer:
     assumptions: Assumptions
     reducer: Reducer
     counts: Array
-    noise: list[Array]
+    noise: list[Array] | None  # under normal errors
 
     def shares(self) -> list[list[Array]]:
         """For each partition and stratum, its units' summed noise."""
+        if self.noise is None:
+            return [[] for _ in self.counts]
         # Partitions' own streams have a longer key.
         by_stratum = [
             split_total(
@@ -63,22 +66,24 @@ class _Imputer:
         rows = self.reducer.read(screened.take(order))
         if (rows.counts(self.reducer.arms) != expected).any():
             raise changed_error()
-        totals = NoiseTotals(self.posterior, self.assumptions, rows, shares)
+        totals = NoiseTotals(self.posterior, self.assumptions, rows, shares) if shares else None
         return Tables(self.posterior, self.assumptions, rows, totals, number), order
 
 
 def _prepare(
-    source: Partitions, sums: GaussianSums, assumptions: Assumptions, frame: Any
+    source: Partitions,
+    model: OutcomeModel,
+    sums: GaussianSums | None,
+    assumptions: Assumptions,
+    frame: Any,
 ) -> tuple[Any, list[tuple[Any, ...]]]:
     """The imputer, and for each partition the arguments of its `tables`."""
     parts = graph.split(frame)
     if len(parts) != len(source.counts):
         raise changed_error()
-    posterior = require(Posterior, sums.model, "A Dask frame")
-    design = replace(posterior.design, partitions=None, cache={})
-    posterior = replace(posterior, spec=replace(posterior.spec, design=design))
+    posterior = for_workers(require(Posterior, model, "A Dask frame"))
     imputer = graph.shared(
-        _Imputer(posterior, assumptions, source.reducer, source.counts, sums.noise)
+        _Imputer(posterior, assumptions, source.reducer, source.counts, sums and sums.noise)
     )
     shares = graph.task(_Imputer.shares, imputer)
     return imputer, [(i, shares[i], part) for i, part in enumerate(parts)]
@@ -86,7 +91,8 @@ def _prepare(
 
 def lazy_frame(
     source: Partitions,
-    sums: GaussianSums,
+    model: OutcomeModel,
+    sums: GaussianSums | None,
     assumptions: Assumptions,
     summarise: Callable[..., pd.DataFrame],
 ) -> Any:
@@ -95,9 +101,9 @@ def lazy_frame(
     from dask.dataframe.utils import make_meta
 
     frame = source.frame()[0].simplify()
-    one = summarise(Tables(sums.model, assumptions, source.examples, None), positions=np.arange(1))
+    one = summarise(Tables(model, assumptions, source.examples, None), positions=np.arange(1))
     meta = one.iloc[:0].set_axis(make_meta(frame).index)
-    imputer, arguments = _prepare(source, sums, assumptions, frame)
+    imputer, arguments = _prepare(source, model, sums, assumptions, frame)
     constants = graph.shared((summarise, meta))
     parts = [graph.task(_complete, imputer, constants, *own) for own in arguments]
     divisions = frame.divisions if frame.known_divisions else None
@@ -111,11 +117,15 @@ def _complete(imputer: _Imputer, constants: tuple[Any, pd.DataFrame], *own: Any)
 
 
 def partitioned_sums(
-    source: Partitions, sums: GaussianSums, assumptions: Assumptions, sets: Sets | None
+    source: Partitions,
+    model: OutcomeModel,
+    sums: GaussianSums | None,
+    assumptions: Assumptions,
+    sets: Sets | None,
 ) -> Array:
     """The tables' sums over sets, or else strata: (sets, arms, draws). This walks every row."""
     frame, name = source.frame(None if sets is None else sets.by)
-    imputer, arguments = _prepare(source, sums, assumptions, frame)
+    imputer, arguments = _prepare(source, model, sums, assumptions, frame)
     subgroups = None if sets is None else sets.subgroups
     division = graph.shared((name, None if subgroups is None else subgroups.labels))
     totals = graph.fold([graph.attempt(_sum, imputer, division, *own) for own in arguments], sum)

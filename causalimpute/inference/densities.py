@@ -65,6 +65,11 @@ def total_log_likelihood(posterior: Posterior) -> Array:
 
 def _part_total(posterior: Posterior, regression: Regression) -> Array:
     cells, likelihood = regression.cells, regression.part.likelihood
+    if cells.sampled_from is not None:
+        raise CausalImputeError(
+            "This needs the likelihood of every row in every draw, which this family cannot give "
+            "on a Dask frame. Use prior_sensitivity(), which refits."
+        )
     by_arm = [np.flatnonzero(cells.arm == k) for k in range(len(regression.counts))]
 
     def work(block: slice) -> Array:

@@ -13,9 +13,12 @@ _SHARE = 0.05  # of the draws
 
 def refuse_overflow(posterior: Posterior) -> None:
     """Such a unit would swamp every average. The cause is a code like 9999 in some covariate."""
-    design, rows = posterior.design, posterior.design.in_memory
+    design = posterior.design
     logged = [r for r in posterior.spec.regressions if r.part.scale == "log"]
-    if rows is None or not logged or not len(positive := rows.y[rows.y > 0]):
+    if not logged:
+        return
+    rows = design.require_source().stand_ins  # a Dask frame's have every column's extremes
+    if not len(positive := rows.y[rows.y > 0]):
         return
     # Too small is harmless where the outcome can be zero.
     least = -np.inf if posterior.family.in_support(np.zeros(1))[0] else np.log10(positive.min())

@@ -17,6 +17,8 @@ from causalimpute.posterior import Posterior
 from causalimpute.spec import Coefficients
 from causalimpute.spec.resolution import DEFAULT
 
+SAVED_REFERENCE = "reference_"  # the prefix of its draws in a file that has no rows to refit
+
 
 def find_evidence(model: OutcomeModel) -> Evidence:
     if not isinstance(model, Posterior):
@@ -80,6 +82,10 @@ def _reference(posterior: Posterior) -> Posterior:
     )
     spec = replace(posterior.spec, regressions=regressions, effect_priors=())
     settings = replace(posterior.run.settings, sampler="auto")
+    values = posterior.run.values
+    if saved := [name for name in values if name.startswith(SAVED_REFERENCE)]:
+        values = {name.removeprefix(SAVED_REFERENCE): values[name] for name in saved}
+        return Posterior(spec, replace(posterior.run, values=values))
     key = "reference", settings, *(s.priors for r in regressions for s in r.scalars.values())
     if key not in spec.design.cache:
         spec.design.cache[key] = sample(spec, settings, progressbar=True)

@@ -12,7 +12,7 @@ from causalimpute.exceptions import CausalImputeError, check_choice, check_count
 from causalimpute.inference.direct import DIRECT
 from causalimpute.inference.general import sample_pymc_model
 from causalimpute.inference.gibbs import GIBBS, refuse_other_samplers
-from causalimpute.inference.glm import GLM
+from causalimpute.inference.glm import GLM, draw_or_refuse
 from causalimpute.inference.nuts import NUTS
 from causalimpute.inference.probit import PROBIT
 from causalimpute.inference.reweighting import sample_reweighted
@@ -84,6 +84,9 @@ def _sample_part(
     regression: Regression, part: int, settings: Settings, label: str | None
 ) -> tuple[str, Draws] | None:
     """The name and draws of the first sampler that can; None leaves it to the PyMC model."""
+    if regression.cells.sampled_from is not None:
+        rng = generator(settings.seed, Stream.SAMPLER, part)
+        return GLM.name, draw_or_refuse(regression, settings, rng, label)
     for sampler in SAMPLERS:
         if settings.sampler not in ("auto", sampler.name):
             continue

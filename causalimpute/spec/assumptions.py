@@ -11,14 +11,15 @@ import pandas as pd
 
 from causalimpute.design import Design
 from causalimpute.exceptions import CausalImputeError, listing
-from causalimpute.families import FAMILIES, Family, check_support, family_for
+from causalimpute.families import FAMILIES, Family, check_support, family_for, refuse_rounded_zeros
 from causalimpute.parallel import serial_blas
 from causalimpute.priors import Prior, support
+from causalimpute.spec.cells import response_factors
 from causalimpute.spec.effect_priors import EffectPrior, split_effect_priors
+from causalimpute.spec.partitioned import check_outcomes
 from causalimpute.spec.regression import (
     Regression,
     build_regression,
-    response_factors,
     restore_regression,
 )
 from causalimpute.spec.resolution import DEFAULT, lay_over
@@ -153,7 +154,9 @@ def build_spec(design: Design, chosen: Family | None, variance: str) -> Spec:
             "number of units, pass trials=."
         )
     if design.in_memory is not None and family.ranks is None:
-        check_support(family, design.outcome, design.rows.y, design.rows.data.index)
+        refuse_rounded_zeros(family, design.outcome, design.rows.y, design.rows.data.index)
+        check_support(family, design.outcome, design.rows.y)
+    check_outcomes(design, family)
     scaled = any(p.name == "sigma" for part in family.parts for p in part.likelihood.parameters(1))
     if design.scale_terms is not None and not scaled:
         raise CausalImputeError(

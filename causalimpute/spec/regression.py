@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from causalimpute.arrays import Array
-from causalimpute.design import Design, Grouping, Units, own_rows
+from causalimpute.design import Design, Grouping, own_rows
 from causalimpute.design.identify import check_identified
-from causalimpute.design.triangle import members_of, reduce_strata, sums, triangle
+from causalimpute.design.triangle import sums
 from causalimpute.families import Family, Part
 from causalimpute.families.base import Parameter
+from causalimpute.spec.cells import Cells, cells_of, response_factors, unit_counts
 from causalimpute.spec.defaults import (
     default_coefficients,
     default_covariance,
@@ -34,16 +35,6 @@ from causalimpute.spec.terms import (
     vector,
 )
 from causalimpute.surfaces.surface import Surface
-
-
-@dataclass(frozen=True)
-class Cells:
-    """Weighted rows with the same likelihood kernel as the data."""
-
-    units: Units
-    arm: Array
-    y: Array
-    weight: Array
 
 
 @dataclass(frozen=True)
@@ -94,28 +85,12 @@ class Regression:
         return own_rows(self.cells.units.basis, self.cells.arm, maps)
 
 
-def response_factors(design: Design, family: Family, part: Part) -> tuple[Array, Array | None]:
-    """Each arm's factor of the basis and the part's response, and the rows that have one."""
-    arms, rows = len(design.arms), design.in_memory
-    factors, used = design.factors[:arms], None
-    if rows is not None:
-        response = family.response(part, rows.y)
-        used = ~np.isnan(response)
-        if part.likelihood.conjugate and rows.units.offset is not None:
-            response = response - rows.units.offset
-        if response is not rows.y:
-            factors = reduce_strata(
-                rows.units.basis, response, np.where(used, rows.arm, arms), arms, rows.count
-            )
-    return factors, used
-
-
 def build_regression(design: Design, family: Family, part: Part, pooled: bool) -> Regression:
     """The part under its default priors, once its data are known to identify it."""
     factors, used = response_factors(design, family, part)
-    counts = _counts(design, family, part)
+    counts = unit_counts(design, family, part, factors)
     check_identified(design, factors, counts, used, part.among)
-    cells = _cells(design, family, part, factors)
+    cells = cells_of(design, family, part, factors)
 
     exposure = counts.astype(float)
     if cells.units.offset is not None:
@@ -159,7 +134,10 @@ def restore_regression(
 
     Without its `surfaces`, they are found anew from the design's outcomes.
     """
-    counts, cells = _counts(design, family, part), _cells(design, family, part, factors)
+    counts, cells = (
+        unit_counts(design, family, part, factors),
+        cells_of(design, family, part, factors),
+    )
     return _assemble(design, part, factors, counts, cells, coefficients, scalars, surfaces)
 
 
@@ -246,39 +224,3 @@ def _group_terms(design: Design, by_arm: bool) -> list[GroupEffects]:
             assigned = None
         terms.append(GroupEffects(i, grouping, _arm_index(design), assigned))
     return terms
-
-
-def _counts(design: Design, family: Family, part: Part) -> Array:
-    """Each arm's units with a response. Of a hurdle's outcomes, one part uses only some."""
-    rows = design.in_memory
-    if rows is None or (response := family.response(part, rows.y)) is rows.y:
-        return design.counts[0]
-    units = np.bincount(rows.arm, rows.sizes * ~np.isnan(response), len(design.arms))
-    return units.astype(np.int64)
-
-
-def _cells(design: Design, family: Family, part: Part, factors: Array) -> Cells:
-    conjugate = part.likelihood.conjugate and design.scale_terms is None and not design.surfaces
-    if conjugate and not design.groupings:
-        rows = factors.reshape(-1, factors.shape[2])
-        arm = np.repeat(np.arange(len(factors)), factors.shape[1])
-        return Cells(Units(rows[:, :-1]), arm, rows[:, -1], np.ones(len(rows)))
-    response = family.response(part, design.rows.recorded)
-    used = np.flatnonzero(~np.isnan(response)) if np.isnan(response).any() else slice(None)
-    units, arm, y = design.rows.units.take(used), design.rows.arm[used], response[used]
-    count = None if design.rows.count is None else design.rows.count[used]
-    units = units if part.takes_exposure else replace(units, offset=None)
-    if not conjugate:
-        first, cell = units.distinct(arm, y)
-        kept = slice(None) if len(first) == len(y) else first  # all distinct: spare the copy
-        return Cells(units.take(kept), arm[kept], y[kept], np.bincount(cell, count).astype(float))
-    # Rows of one arm and one set of groups share their coefficients, so they reduce to a factor.
-    first, cell = Units(units.basis[:, :1], None, units.groups).distinct(arm)
-    rows = np.column_stack([units.basis, y if units.offset is None else y - units.offset])
-    if count is not None:
-        rows *= np.sqrt(count)[:, None]
-    members = members_of(cell, len(first))
-    reduced = [triangle(rows[m]) if len(m) > rows.shape[1] else rows[m] for m in members]
-    rows, source = np.vstack(reduced), np.repeat(first, [len(block) for block in reduced])
-    groups = units.take(source).groups
-    return Cells(Units(rows[:, :-1], None, groups), arm[source], rows[:, -1], np.ones(len(rows)))

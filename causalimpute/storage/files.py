@@ -8,19 +8,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from causalimpute.compliance.routes import fit_of
-from causalimpute.design import Design
-from causalimpute.effects.design_based import MeanEstimates, overall_estimates
-from causalimpute.effects.design_based.estimator import ESTIMATES
 from causalimpute.exceptions import CausalImputeError
 from causalimpute.families import Family
 from causalimpute.inference.datatree import to_datatree
 from causalimpute.outcome_model import OutcomeModel
 from causalimpute.posterior import Posterior
-from causalimpute.storage import container, designs, posteriors, strata
-from causalimpute.storage.container import Arrays, Json
+from causalimpute.storage import container, designs, posteriors, rowless, strata
+from causalimpute.storage.container import Arrays
 from causalimpute.storage.encoders import rebuild_encoder
 
 type FilePath = str | os.PathLike[str]
@@ -31,11 +26,9 @@ def save_posterior(posterior: Posterior, path: FilePath, keep: str | Iterable[st
     keep = list(keep) if isinstance(keep, Iterable) and not isinstance(keep, str) else [keep]
     if not all(isinstance(name, str) for name in keep):
         raise CausalImputeError('keep= is a list of column names, as keep=["site"].')
-    manifest = {
-        "design": designs.write(posterior.design, keep, arrays),
-        "design_based": _write_estimates(posterior.design, arrays),
-    }
-    fit = fit_of(posterior.spec, posterior.run)
+    manifest = {"design": designs.write(posterior.design, keep, arrays)}
+    kept, manifest["design_based"] = rowless.write(posterior, arrays)
+    fit = fit_of(kept.spec, kept.run)
     manifest |= (
         posteriors.write(fit, arrays) if isinstance(fit, Posterior) else strata.write(fit, arrays)
     )
@@ -52,32 +45,11 @@ def load_posterior(
         design = designs.read(manifest["design"], arrays)
         read = posteriors.read if design.received is None else strata.read
         posterior = read(manifest, design, arrays, family)
-        for target, entry in manifest.get("design_based", ()):
-            found: dict[str, Any] = {name: arrays[stored] for name, stored in entry.items()}
-            scalars = {name: found[name].item() for name in ("lin", "imbalance")}
-            design.cache[ESTIMATES, target] = MeanEstimates(**found | scalars)
+        rowless.read(manifest.get("design_based", ()), design, arrays)
     if context is None or posterior.design.in_memory is None:
         return posterior
     design = replace(posterior.design, encoder=rebuild_encoder(posterior.design, context))
     return fit_of(replace(posterior.spec, design=design), posterior.run)
-
-
-def _write_estimates(design: Design, arrays: Arrays) -> Json:
-    """Without the rows, the design-based estimates could not be found again."""
-    if design.in_memory is not None:
-        return []
-    found = overall_estimates(design, by_arm=False) + overall_estimates(design, by_arm=True)
-    return [
-        [
-            target,
-            {
-                name: arrays.put(f"design_based{i}_{name}", np.atleast_1d(values))
-                for name, values in vars(estimates).items()
-                if values is not None
-            },
-        ]
-        for i, (target, estimates) in enumerate(zip([None, *range(len(design.arms))], found))
-    ]
 
 
 def _located(path: FilePath) -> Path:

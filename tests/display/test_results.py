@@ -106,7 +106,7 @@ def test_estimates_say_what_they_leave_out(res):
 
 @pytest.mark.parametrize(
     ("rows", "shown", "note"),
-    [(2000, "QTE 0.50", "use 3,000 draws"), (100_000, "Conditional ATE", "effects are left out")],
+    [(4000, "QTE 0.50", "use 3,000 draws"), (100_000, "Conditional ATE", "effects are left out")],
 )
 def test_summaries_of_other_families_keep_to_a_budget(rows, shown, note):
     data = ci.simulate(rows, covariates=1, random_seed=0)

@@ -9,7 +9,7 @@ import pytest
 from scipy import special, stats
 
 import causalimpute as ci
-from causalimpute.inference import glm
+from causalimpute.inference.glm import draws as glm
 from causalimpute.inference.glm.density import Density
 from causalimpute.inference.glm.laplace import laplace
 from causalimpute.inference.glm.polynomial import Polynomial, expand
@@ -179,7 +179,8 @@ def test_a_bad_expansion_is_measured_and_not_used(monkeypatch):
     density, terms, point, height = expansion(model, np.inf)
     error = true_error(model, data, density, terms, point).std()
     assert error > 10 * TOLERANCE
-    assert error / 2 < glm.expansion_error(density, terms, point, height, checks=24) < error * 2
+    measured = glm.expansion_error(density, terms, glm.Points(point, height, height), checks=24)
+    assert error / 2 < measured < error * 2
 
     monkeypatch.setattr(glm, "_SLACKS", (np.inf, 0.0))  # the first try expands every row
     assert_same_posterior(draws(model), draws(model, "nuts"))

@@ -88,15 +88,12 @@ def test_the_same_error_as_in_memory(data, name):
     ("formula", "options", "way_out"),
     [
         ("y ~ treat + (1 | site)", {}, "C(site)"),
-        ("y ~ treat", {"family": "student_t"}, 'family="gaussian"'),
-        ("y ~ treat", {"family": "lognormal"}, 'family="gaussian"'),
-        ("won ~ treat", {}, 'family="gaussian"'),
-        ("site ~ treat", {"event": "north"}, 'family="gaussian"'),
+        ("y ~ treat", {"family": "semiparametric"}, 'family="gaussian"'),
         ("y ~ treat", {"exposure": "age"}, "I(y / age)"),
     ],
 )
 def test_refused_without_reading(data, formula, options, way_out):
-    message = refusal(formula, unreadable(data.assign(won=data.y > 0)), **options)
+    message = refusal(formula, unreadable(data), **options)
     assert "Dask" in message
     assert way_out in message
 
@@ -142,11 +139,6 @@ def test_an_id_column_is_refused_from_the_ends():
     assert "more than 2,000" in refusal("y ~ treat + user", only_the_ends(data))
     assert "looks continuous" in refusal("y ~ x1", only_the_ends(data), treatment="x1")
     assert "more than 2,000" in refusal("y ~ treat + user", dd.from_pandas(data, 10))
-
-
-def test_an_outcome_of_zeros_and_ones(data):
-    frame = cut(data.assign(y=(data.y > 1).astype(int)), 400)
-    assert 'family="gaussian"' in refusal("y ~ treat", frame)
 
 
 @pytest.mark.parametrize(

@@ -212,15 +212,24 @@ def test_the_passes_are_those_that_the_manual_lists(data):
         lambda part: reads.append(part.index[0]) or part, meta=data.iloc[:0]
     )
     res = fit(FORMULA, frame)
-    assert sorted(reads) == [0, 0, 0, 200, 200, 400, 400, 600, 600, 600]  # the ends once more
+    assert sorted(reads) == [0, 0, 200, 400, 600, 600]  # the ends once more
     res.summary(), res.ate(), res.impute(0.5).ate(), res.impute(0.5).to_frame()
-    assert reads.count(200) == 3
+    assert reads.count(200) == 2
     res.att(), res.atc(), res.impute(0.5).att()
-    assert reads.count(200) == 4
+    assert reads.count(200) == 3
     res.ate(by="site"), res.arm_means(by="site")
-    assert reads.count(200) == 6
+    assert reads.count(200) == 5
     res.att(by="site"), res.atc(by="site")
-    assert reads.count(200) == 7
+    assert reads.count(200) == 6
+
+
+def test_a_level_that_the_ends_lack_takes_another_pass(data):
+    data, reads = data.assign(site=data.site.mask(data.index // 40 == 6, "west")), []
+    frame = cut(data, 200, 400, 600).map_partitions(
+        lambda part: reads.append(part.index[0]) or part, meta=data.iloc[:0]
+    )
+    assert_same_fit(fit("y ~ treat + site", frame), fit("y ~ treat + site", data))
+    assert reads.count(400) == 4  # two for the model, and those of the ATE and the ATT
 
 
 def test_what_is_kept_does_not_grow_with_the_rows():

@@ -1,33 +1,33 @@
 """Formula and Dask frame -> Design, by the steps and with the refusals of the in-memory path.
 
 The first and last partitions give quick refusals. A survey of every partition then settles the arms
-and levels, and a second pass reduces the rows.
+and levels, and reduces the rows. If the ends did not show every level, that takes a second pass.
 """
 
 from __future__ import annotations
 
 import copy
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from causalimpute.arrays import Array
 from causalimpute.design.arms import MAX_ARMS, settle_arms
 from causalimpute.design.build import Options, assemble, centre_basis, find_treatment, settle
 from causalimpute.design.coding import NotFiniteError
 from causalimpute.design.containers import Design
 from causalimpute.design.formula import Formula, parse_formula
 from causalimpute.design.partitioned import graph
-from causalimpute.design.partitioned.graph import DaskFrame, Delayed
+from causalimpute.design.partitioned.first_pass import FirstPass, Reduced, read_alike, reduction
+from causalimpute.design.partitioned.graph import DaskFrame
 from causalimpute.design.partitioned.partitions import Partitions, changed_error
-from causalimpute.design.partitioned.reduction import Reducer, Screener
+from causalimpute.design.partitioned.reduction import Pass, Reducer, Screener
 from causalimpute.design.partitioned.survey import Findings, Survey
-from causalimpute.design.rows import Rows
+from causalimpute.design.rows import Units
 from causalimpute.design.screening import Screened, refuse_gaps
-from causalimpute.design.triangle import merge_strata, sums
+from causalimpute.design.triangle import sums
 from causalimpute.exceptions import CausalImputeError
 from causalimpute.parallel import serial_blas
 
@@ -35,50 +35,59 @@ _ROWS_FOR_A_FIRST_LOOK = 100_000
 _IN_MEMORY = "fit a sample that fits in memory: data.sample(frac=...).compute()"
 
 
-def refuse_family(name: str, because: str = "") -> CausalImputeError:
+def refuse_family(name: str) -> CausalImputeError:
     return CausalImputeError(
-        f"{because}The {name} family needs every row at once, which a model of a Dask frame never "
+        f"The {name} family needs every row at once, which a model of a Dask frame never "
         f'gathers. Pass family="gaussian", which estimates the same differences of means, or '
         f"{_IN_MEMORY}."
     )
 
 
 @serial_blas()
-def build_partitioned(text: str, data: DaskFrame, options: Options) -> Design:
+def build_partitioned(
+    text: str, data: DaskFrame, options: Options, sampled: bool | None = None
+) -> Design:
+    """`sampled` says whether the family needs a sample of the rows; None, the default family."""
     names = [str(name) for name in data.columns]
     formula = parse_formula(text, names, None, options.context, options.exposure, [data.index.name])
     survey = _plan(formula, options)
     used = graph.project(data, formula.columns)
-    if options.event is not None or _outcome_is_boolean(formula, used):
-        _refuse_two_valued(formula, options)
     parts = graph.split(used)
 
     ends = [graph.task(_head, part) for part in parts[:1] + parts[1:][-1:]]
-    _refuse_early(survey, _run(survey, ends))
+    first_look = FirstPass(survey).run(ends)[0]
+    _refuse_early(survey, first_look)
+    guess = _guess(survey, first_look, options, sampled, len(parts))
     while True:
-        found = _run(survey, parts)
+        found, outcome = FirstPass(survey, guess).run(parts)
         if found.blank and len(used.columns) < len(names):
             # Only the other columns can tell an empty line from a unit with missing values.
-            found = _run(survey, graph.split(data))
+            found, outcome = FirstPass(survey).run(graph.split(data))
         examples = _check(survey, found, options)
         if survey.is_last(found):
             break
         treatment = examples.frame[survey.screener.treatment]
         survey = survey.learn(settle_arms(formula, treatment, options.control), found)
+        guess = None
 
     reducer = _settle(survey, examples, options)
-    if reducer.reader.outcome_levels:
-        _refuse_two_valued(formula, options)
-    merged, counts = reducer.reduce(parts, partial(_factors, reducer), merge_strata)
+    if guess is not None and outcome is not None and read_alike(guess.reducer, reducer):
+        reducer = replace(reducer, origin=guess.reducer.origin)
+    else:
+        outcome = reduction(reducer, sampled, len(parts)).run(parts)
+    merged, counts = outcome
     if not merged:
         raise changed_error()
 
     # Moving the origin from the examples' mean to the data's changes only each factor's first row.
-    factors = merged[0]
+    factors, sample = merged[0].factors, merged[0].sample
     step = np.r_[0.0, sums(factors)[:, 1:-1].sum(axis=0) / counts.sum()]
     factors[:, 0, :-1] -= factors[:, 0, :1] * step
     reducer = replace(reducer, origin=reducer.origin + step)
-    source = Partitions(data, reducer, counts)
+    if sample is not None:
+        units = Units(sample.rows.units.basis - step)
+        sample = replace(sample, rows=replace(sample.rows, units=units))
+    source = Partitions(data, reducer, counts, sample)
     design = assemble(
         reducer.reader,
         factors,
@@ -111,7 +120,7 @@ def _plan(formula: Formula, options: Options) -> Survey:
         )
     if formula.exposure is not None:
         raise CausalImputeError(
-            f"exposure= is for counts, which cannot be fitted on a Dask frame. Model the rate, as "
+            f"exposure= cannot be used on a Dask frame. Model the rate, as "
             f"I({formula.outcome.text} / {formula.exposure}), or {_IN_MEMORY}."
         )
     infers = options.treatment is None and bool(formula.variables)
@@ -121,28 +130,19 @@ def _plan(formula: Formula, options: Options) -> Survey:
     return Survey(Screener(formula, treatment, options.missing), infers)
 
 
-def _outcome_is_boolean(formula: Formula, data: DaskFrame) -> bool:
-    kinds = {str(name): dtype.kind for name, dtype in data.dtypes.items()}
-    return formula.outcome.code is None and kinds[formula.outcome.columns[0]] == "b"
-
-
-def _refuse_two_valued(formula: Formula, options: Options) -> None:
-    if options.binary is None:
-        raise refuse_family("bernoulli", f"The outcome {formula.outcome.text} is two-valued. ")
-
-
-def _run(survey: Survey, parts: list[Delayed]) -> Findings:
-    shared = graph.shared(survey)
-    return graph.fold([graph.attempt(Survey.look, shared, p) for p in parts], Survey.merge, shared)
+def _guess(
+    survey: Survey, first_look: Findings, options: Options, sampled: bool | None, partitions: int
+) -> Pass[Reduced] | None:
+    """The reduction that would do if the rest of the frame were like its ends."""
+    if survey.is_last(first_look):
+        with suppress(CausalImputeError):  # only the whole frame can say what is wrong
+            reducer = _settle(survey, _check(survey, first_look, options), options)
+            return reduction(reducer, sampled, partitions)
+    return None
 
 
 def _head(part: pd.DataFrame) -> pd.DataFrame:
     return part.iloc[:_ROWS_FOR_A_FIRST_LOOK]
-
-
-def _factors(reducer: Reducer, rows: Rows) -> Array:
-    reducer.refuse_pooling(rows)
-    return rows.factors(reducer.arms)[0]
 
 
 def _refuse_early(survey: Survey, found: Findings) -> None:

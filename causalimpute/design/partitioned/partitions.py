@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -15,7 +15,8 @@ from causalimpute.design.labels import codes_among, find_levels
 from causalimpute.design.names import find_column, unknown_column
 from causalimpute.design.partitioned import graph
 from causalimpute.design.partitioned.graph import DaskFrame
-from causalimpute.design.partitioned.reduction import Reducer
+from causalimpute.design.partitioned.reduction import Pass, Reducer
+from causalimpute.design.partitioned.sample import RowSample
 from causalimpute.design.rows import Rows, check_subgroups, find_subgroups
 from causalimpute.design.source import Merge, Source, Subgroups, Work
 from causalimpute.design.triangle import merge_strata
@@ -30,14 +31,22 @@ class Partitions(Source):
     data: DaskFrame
     reducer: Reducer
     counts: Array  # (partitions, strata)
+    sample: RowSample | None = None  # if the family needs one
     _subgroups: dict[str, Subgroups] = field(default_factory=dict)
+    _rider: _Rider | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return by_cloudpickle(Partitions, self.data, self.reducer, self.counts)
+        return by_cloudpickle(Partitions, self.data, self.reducer, self.counts, self.sample)
 
     @cached_property
     def examples(self) -> Rows:
         return self.reducer.read(self.reducer.examples)
+
+    @property
+    def stand_ins(self) -> Rows:
+        if self.sample is None:
+            raise CausalImputeError("A Gaussian model of a Dask frame keeps no rows.")
+        return self.sample.rows
 
     def subgroups(self, by: Any) -> Subgroups:
         from dask.base import tokenize
@@ -59,6 +68,12 @@ class Partitions(Source):
         (frame, name), labels = self.frame(groups.by), groups.labels
         return self._pass(frame, lambda rows: work(rows, subgroup_codes(rows, name, labels)), merge)
 
+    def sharing[T](
+        self, work: Callable[[Rows], T], merge: Merge[T], other: Callable[[Partitions], None]
+    ) -> T:
+        other(replace(self, _rider=(rider := _Rider(work, merge))))
+        return rider.found[0] if rider.found else self._pass(self.frame()[0], work, merge)
+
     def frame(self, by: Any = None) -> tuple[DaskFrame, str]:
         """The columns that the model uses and any subgroups' labels, with the name of those."""
         columns = self.reducer.screener.formula.columns
@@ -77,10 +92,34 @@ class Partitions(Source):
         return graph.project(self.data, columns).assign(**{_BY: by}), _BY
 
     def _pass[T](self, frame: DaskFrame, work: Callable[[Rows], T], merge: Merge[T]) -> T:
-        results, counts = self.reducer.reduce(graph.split(frame), work, merge)
+        if (rider := self._rider) is None:
+            return self._run(frame, work, merge)
+        both = partial(_each, (work, rider.work)), partial(_merge_each, (merge, rider.merge))
+        own, rider.found[:] = (results := self._run(frame, *both))[0], results[1:]
+        return own
+
+    def _run[T](self, frame: DaskFrame, work: Callable[[Rows], T], merge: Merge[T]) -> T:
+        results, counts = Pass(self.reducer, work, merge).run(graph.split(frame))
         if (counts.sum(axis=0) != self.counts.sum(axis=0)).any():
             raise changed_error()
         return results[0]
+
+
+@dataclass(frozen=True)
+class _Rider:
+    """Work that goes along on another's pass."""
+
+    work: Callable[[Rows], Any]
+    merge: Merge[Any]
+    found: list[Any] = field(default_factory=list)
+
+
+def _each(works: Sequence[Callable[[Rows], Any]], rows: Rows) -> list[Any]:
+    return [work(rows) for work in works]
+
+
+def _merge_each(merges: Sequence[Merge[Any]], parts: list[list[Any]]) -> list[Any]:
+    return [merge(list(own)) for merge, own in zip(merges, zip(*parts))]
 
 
 def changed_error() -> CausalImputeError:

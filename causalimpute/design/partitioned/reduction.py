@@ -59,13 +59,6 @@ class Reducer:
         rows.units.basis[:] -= self.origin
         return rows
 
-    def reduce[T](
-        self, parts: Sequence[graph.Delayed], work: Callable[[Rows], T], merge: Merge[T]
-    ) -> tuple[list[T], Array]:
-        """The merged result, if there are rows, and the units by (partition, stratum)."""
-        job = graph.shared(_Pass(self, work, merge))
-        return graph.fold([graph.attempt(_Pass.read, job, part) for part in parts], _Pass.join, job)
-
     def refuse_pooling(self, rows: Rows) -> None:
         """A median can be the same for any few rows, and yet differ in a large set."""
         encoder, examples = self.reader.encoder, self.examples
@@ -88,13 +81,21 @@ class Reducer:
 
 
 @dataclass(frozen=True)
-class _Pass[T]:
+class Pass[T]:
     reducer: Reducer
     work: Callable[[Rows], T]
     merge: Merge[T]
 
+    def run(self, parts: Sequence[graph.Delayed]) -> tuple[list[T], Array]:
+        """The merged result, if there are rows, and the units by (partition, stratum)."""
+        job = graph.shared(self)
+        return graph.fold([graph.attempt(Pass.read, job, part) for part in parts], Pass.join, job)
+
     def read(self, part: pd.DataFrame) -> tuple[list[T], Array]:
-        reducer, screened = self.reducer, self.reducer.screener(part)
+        return self.of(self.reducer.screener(part))
+
+    def of(self, screened: Screened) -> tuple[list[T], Array]:
+        reducer = self.reducer
         results: list[T] = []
         counts = np.zeros((1, 2 * reducer.arms), np.int64)
         for block in blocks(len(screened.frame), _VALUES_AT_ONCE // len(reducer.origin)):

@@ -26,6 +26,7 @@ from causalimpute.design.new_units import refuse_pooling
 from causalimpute.design.partitioned.graph import stack
 from causalimpute.design.partitioned.reduction import Screener
 from causalimpute.design.screening import Screened
+from causalimpute.design.table import Table
 from causalimpute.design.term_count import MAX_COLUMNS
 from causalimpute.design.transforms import Moments, State
 from causalimpute.design.triangle import members_of
@@ -66,9 +67,8 @@ class Survey:
             states[factor][call] = {"moments": moments}
         return replace(self, states=states, arms=arms)
 
-    def look(self, part: pd.DataFrame) -> Findings:
-        table, everyone = self.screener.clean(part.reset_index(drop=True))
-        screened = self.screener.screen(table, everyone)
+    def findings(self, table: Table, everyone: pd.DataFrame, screened: Screened) -> Findings:
+        """Of one partition, under a plain index: as it was given, cleaned, and then screened."""
         arm = pd.factorize(screened.frame[self.screener.treatment])[0]
         stratum = 2 * arm.clip(max=MAX_ARMS, out=arm).astype(np.int8) + screened.observed
         chosen = [np.arange(min(len(arm), _ORDINARY_ROWS)), *_first_members(stratum)]
@@ -95,16 +95,17 @@ class Survey:
         kept = [_firsts(everyone[name], MAX_ARMS + 2) for name in names]
         kept += [
             screened.data.index[np.concatenate(chosen)].to_numpy(),
-            np.arange(min(len(part), 1)),
+            np.arange(min(len(everyone), 1)),
         ]
         examples = table.frame.iloc[np.unique(np.concatenate(kept))][self.screener.formula.columns]
-        blank = len(screened.data) + screened.dropped < len(part)
+        blank = len(screened.data) + screened.dropped < len(everyone)
         # A view would keep the partition alive.
         return Findings(examples.copy(), screened.gaps, screened.dropped, blank, undefined, moments)
 
     def merge(self, parts: Sequence[Findings]) -> Findings:
+        cleaned = self.screener.clean(stack([part.examples for part in parts]))
         return Findings(
-            self.look(stack([part.examples for part in parts])).examples,
+            self.findings(*cleaned, self.screener.screen(*cleaned)).examples,
             sum((part.gaps for part in parts), Counter()),
             sum(part.dropped for part in parts),
             any(part.blank for part in parts),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -73,25 +73,39 @@ def estimate_means(
         return [Estimator(design, subgroups, target, predictions).of(y) for target in targets]
 
     # The columns are the design's own, so its R factors give the regression.
-    arms = len(design.arms)
     factors = design.factors[None] if subgroups is None else subgroups.factors
+    everything = np.ones(design.maps.shape[:2], bool)
+    return from_factors(design, subgroups, targets, factors, design.maps, everything, lambda r: r)
+
+
+def from_factors(
+    design: Design,
+    subgroups: Subgroups | None,
+    targets: Sequence[Target],
+    factors: Array,
+    maps: Array,
+    allowed: Array,
+    widened: Callable[[Rows], Rows],
+) -> list[MeanEstimates]:
+    """In one pass, given the factors of the `widened` rows by subgroup and stratum."""
+    arms = len(design.arms)
     counts = _counts(design, subgroups)
     totals = sums(factors).reshape(len(factors), 2, arms, -1).sum(axis=1)
     totals[..., -1] = 0  # the place of the offset
-    everything = np.ones(design.maps.shape[:2], bool)
     adjustment = Adjustment(
         factors[:, :arms],
         counts[:, 0],
         _mean(totals, counts),
-        design.maps,
-        everything,
+        maps,
+        allowed,
         1.0,
         _is_blocked(design),
     )
     influences = [_influence(adjustment, target, totals, counts.sum(axis=1)) for target in targets]
 
     def work(rows: Rows, subgroup: Array | None) -> list[Sums]:
-        return [_unit_sums(influence, Sample.plain(rows, subgroup)) for influence in influences]
+        sample = Sample.plain(widened(rows), subgroup)
+        return [_unit_sums(influence, sample) for influence in influences]
 
     found = design.require_source().reduce(work, _add_each, subgroups)
     return [influence.estimates(own) for influence, own in zip(influences, found)]

@@ -113,10 +113,14 @@ def widen(
         x, maps = np.hstack([x, columns]), _block_diagonal(maps, common)
         allowed = np.hstack([allowed, np.ones((arms, columns.shape[1]), bool)])
     if predictions is not None:
-        own = np.eye(arms, dtype=bool)
-        x, maps = np.hstack([x, predictions]), _block_diagonal(maps, own[:, :, None])
-        allowed = np.hstack([allowed, own])
+        x, (maps, allowed) = np.hstack([x, predictions]), allow_predictions(maps, allowed)
     return replace(sample, x=x), maps, allowed
+
+
+def allow_predictions(maps: Array, allowed: Array) -> tuple[Array, Array]:
+    """For one more column for each arm, which only that arm uses."""
+    own = np.eye(len(maps), dtype=bool)
+    return _block_diagonal(maps, own[:, :, None]), np.hstack([allowed, own])
 
 
 def _block_diagonal(first: Array, second: Array) -> Array:

@@ -6,25 +6,17 @@ the rows. Such draws are kept only if the exact density then shows its error to 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import partial
-
 import numpy as np
 
-from causalimpute.arrays import Array
-from causalimpute.effects.expansion import draws_to_check, negligible_error
-from causalimpute.inference.glm.density import Density, Term
-from causalimpute.inference.glm.hamiltonian import sample_chains
+from causalimpute.exceptions import CausalImputeError
+from causalimpute.inference.glm.density import Density
+from causalimpute.inference.glm.draws import draw_points
 from causalimpute.inference.glm.laplace import laplace
-from causalimpute.inference.glm.polynomial import Polynomial, expand
+from causalimpute.inference.glm.partitioned import draw_partitioned
 from causalimpute.inference.sampler import Declined, Draws, Sampler, beyond_kernel
 from causalimpute.parallel import serial_blas
 from causalimpute.posterior import Settings
 from causalimpute.spec import Regression
-
-# The bound on the sum of the units' errors in each attempt, in tolerances. They largely cancel,
-# so the first is generous. The last keeps every row exact.
-_SLACKS = (6.0, 0.2, 0.0)
 
 
 def _obstacle(regression: Regression) -> str | None:
@@ -40,46 +32,33 @@ def _obstacle(regression: Regression) -> str | None:
 def _draw(
     regression: Regression, settings: Settings, rng: np.random.Generator, label: str | None
 ) -> Draws:
+    size = settings.draws * settings.chains
     try:
-        return _sample(Density(regression), settings.draws * settings.chains, rng, label)
+        if (rows := regression.cells.sampled_from) is not None:
+            density, points = draw_partitioned(regression, rows, size, rng, label)
+        else:
+            density = Density(regression)
+            points = draw_points(density, *laplace(density), size, rng, label)
     except np.linalg.LinAlgError:
         raise Declined("its posterior is too narrow or too wide to be whitened") from None
+    values = {name: points.point[:size, places] for name, places in density.places.items()}
+    return values, {"diverging": np.zeros(size, bool), "acceptance_rate": points.acceptance[:size]}
 
 
-def _sample(density: Density, size: int, rng: np.random.Generator, label: str | None) -> Draws:
-    centre, spread = laplace(density)
-    steps = 1e-3 * np.linalg.norm(spread, axis=0)
-    # An error of SD `e` in the log density moves no posterior mean by more than `e` posterior SDs.
-    tolerance = negligible_error(size)
-    for slack in _SLACKS:
-        allowed = slack * tolerance / density.regression.counts.sum()
-        terms = expand(density, centre, spread, allowed, size) if slack else density.blocks
-        exact = not any(isinstance(term, Polynomial) for term in terms)
-        if not exact:  # a few draws from the normal approximation can save a wasted run
-            z = rng.standard_normal((200, density.size))
-            trial = density.point(centre + z @ spread), -np.sum(z**2, axis=1)
-            if not expansion_error(density, terms, *trial, checks=8) <= tolerance:
-                continue
-        target = partial(density.evaluate, terms, steps)
-        position, height, acceptance, mixed = sample_chains(
-            target, centre, spread, size, rng, label
-        )
-        point = density.point(position)
-        if exact or expansion_error(density, terms, point, height, checks=24) <= tolerance:
-            break
-    if not mixed:
-        raise Declined("its posterior is too far from normal")
-    values = {name: point[:size, places] for name, places in density.places.items()}
-    return values, {"diverging": np.zeros(size, bool), "acceptance_rate": acceptance[:size]}
-
-
-def expansion_error(
-    density: Density, terms: Sequence[Term], point: Array, height: Array, checks: int
-) -> float:
-    """The SD of the terms' error over these draws, whose log density is `height`."""
-    chosen, weights = draws_to_check(-height, checks)
-    exact, expanded = (density.log_likelihood(t, point[chosen])[0] for t in (density.blocks, terms))
-    return float(np.sqrt(np.cov(expanded - exact, aweights=weights, ddof=0)))
+def draw_or_refuse(
+    regression: Regression, settings: Settings, rng: np.random.Generator, label: str | None
+) -> Draws:
+    """For a large Dask frame, on which no other sampler can take over."""
+    try:
+        if settings.sampler not in ("auto", GLM.name):
+            raise Declined(f'you asked for sampler="{settings.sampler}"')
+        return _draw(regression, settings, rng, label)
+    except Declined as declined:
+        raise CausalImputeError(
+            f"On a large Dask frame this family has only the glm sampler, and {declined}. Simplify "
+            'the model, pass family="gaussian", which estimates the same differences of means, or '
+            "fit a sample in memory: data.sample(frac=...).compute()."
+        ) from None
 
 
 GLM = Sampler("glm", _obstacle, _draw)

@@ -12,7 +12,7 @@ from causalimpute import priors
 from causalimpute.arrays import Array
 from causalimpute.families import Parameters
 from causalimpute.inference.glm.coordinate import Coordinate
-from causalimpute.inference.glm.rows import map_blocks, split_rows
+from causalimpute.inference.glm.rows import Block, Layout, map_blocks
 from causalimpute.spec import Regression
 
 
@@ -26,6 +26,8 @@ class Term(Protocol):
         self, coefficients: Array, own: Parameters, value: bool, gradient: bool
     ) -> tuple[Array, Array]: ...
 
+    def information(self, coefficients: Array, own: Parameters) -> tuple[Array, Array]: ...
+
 
 class Density:
     """A point is `beta` and then the family's parameters; a position is a point's coordinates.
@@ -34,9 +36,12 @@ class Density:
     priors are normal, are measured from where the held ones lead them, by `follow`.
     """
 
-    def __init__(self, regression: Regression) -> None:
+    def __init__(self, regression: Regression, terms: list[Term] | None = None) -> None:
+        """`terms` stand for the rows, if the regression's cells are only a sample of them."""
         self.regression, self.width = regression, regression.maps.shape[2]
-        self.blocks, self.loadings = split_rows(regression)
+        self.layout = Layout.of(regression)
+        self.loadings = self.layout.loadings
+        self.blocks: list[Term] = terms or list(self.layout.blocks(regression.cells))
         coefficients = regression.coefficients
         self.priors = {int(j): coefficients.priors[j] for j in coefficients.other_than_normal}
         self.held = {j: Coordinate.between(*priors.support(p)) for j, p in self.priors.items()}
@@ -48,6 +53,9 @@ class Density:
                 self.held[j] = Coordinate.between(*scalars.bounds(i))
             self.size += len(scalars.priors)
         self.follow = np.zeros((len(self.held), self.size))
+
+    def rows_of(self, arm: int) -> list[Block]:
+        return [term for term in self.blocks if term.arm == arm and isinstance(term, Block)]
 
     def own(self, arm: int) -> dict[str, int]:
         """Where this arm's family parameters are in a point."""

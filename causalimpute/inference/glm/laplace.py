@@ -23,16 +23,19 @@ _STEP = 2e-3  # of the differences in the family's parameters, which are on a lo
 _GRID = np.sinh(np.linspace(-4, 4, 21))  # of a slice, in SDs
 
 
-def laplace(density: Density) -> tuple[Array, Array]:
+def laplace(density: Density, start: Array | None = None) -> tuple[Array, Array]:
     """A position near the mode, and `spread` such that `z @ spread` has the posterior's shape.
 
+    The search begins at the point `start`, or else in the middle of the default priors.
     It also changes the density's coordinates for the held parameters, to suit.
     """
     coefficients, width = density.regression.coefficients, density.width
-    position = np.append(coefficients.mean, np.zeros(density.size - width))
-    defaults = (prior for s in density.regression.scalars.values() for prior in s.defaults)
-    for j, default in enumerate(defaults, width):
-        inside = density.held[j].positions(np.array([priors.median(default)]))
+    if start is None:
+        defaults = (prior for s in density.regression.scalars.values() for prior in s.defaults)
+        start = np.append(coefficients.mean, [priors.median(prior) for prior in defaults])
+    position = start.copy()
+    for j in range(width, density.size):
+        inside = density.held[j].positions(start[j : j + 1])
         position[j] = inside[0] if len(inside) else 0.0
 
     # While searching, `beta` has no bounds, and a normal site stands for each other prior on it.

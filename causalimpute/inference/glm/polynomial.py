@@ -10,6 +10,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -32,17 +33,10 @@ def expand(
     density: Density, centre: Array, spread: Array, allowed: float, draws: int
 ) -> list[Term]:
     """The cheapest terms for the log likelihood in which no unit's error exceeds `allowed`."""
-    point, sd = density.point(centre), np.linalg.norm(spread, axis=0)
-    secants = (density.point(centre + 2 * spread) - density.point(centre - 2 * spread)) / 4
-    ends = density.point(centre + np.outer([-_REACH, _REACH], sd))
-    terms: list[Term] = []
-    for k, loading in enumerate(density.loadings):
-        # log1p is the log of a large parameter, yet has no tail where a small one nears zero.
-        ranges = {name: np.log1p(ends[:, j]) for name, j in density.own(k).items()}
-        root = np.linalg.qr(secants[:, : density.width] @ loading.T, mode="r")
-        bases = [_Basis(d, loading @ point[: density.width], root, ranges) for d in _DEGREES]
-        rows = [block for block in density.blocks if block.arm == k]
-        if (basis := _cheapest(bases, rows, allowed, 2 * draws + 1000)) is None:
+    terms: list[Term] = [term for term in density.blocks if not isinstance(term, Block)]
+    for k, bases in enumerate(bases_about(density, centre, spread, _DEGREES)):
+        rows = density.rows_of(k)
+        if not rows or (basis := _cheapest(bases, rows, allowed, 2 * draws + 1000)) is None:
             terms += rows
             continue
         moments, kept = zip(*map_blocks(functools.partial(basis.reduce, allowed=allowed), rows))
@@ -53,9 +47,25 @@ def expand(
     return terms
 
 
+def bases_about(
+    density: Density, centre: Array, spread: Array, degrees: Sequence[int]
+) -> list[list[Basis]]:
+    """For each arm and degree, over the positions `centre + z @ spread`."""
+    point, sd = density.point(centre), np.linalg.norm(spread, axis=0)
+    secants = (density.point(centre + 2 * spread) - density.point(centre - 2 * spread)) / 4
+    ends = density.point(centre + np.outer([-_REACH, _REACH], sd))
+    bases = []
+    for k, loading in enumerate(density.loadings):
+        # log1p is the log of a large parameter, yet has no tail where a small one nears zero.
+        ranges = {name: np.log1p(ends[:, j]) for name, j in density.own(k).items()}
+        root = np.linalg.qr(secants[:, : density.width] @ loading.T, mode="r")
+        bases.append([Basis(d, loading @ point[: density.width], root, ranges) for d in degrees])
+    return bases
+
+
 def _cheapest(
-    bases: list[_Basis], rows: list[Block], allowed: float, evaluations: int
-) -> _Basis | None:
+    bases: list[Basis], rows: list[Block], allowed: float, evaluations: int
+) -> Basis | None:
     """A higher degree has more monomials and keeps fewer rows. None if the rows cost least."""
     size, columns = sum(len(block.y) for block in rows), len(rows[0].x)
     stride, parameters = min(1 + size // 200, 100), len(bases[0].ranges)
@@ -73,7 +83,7 @@ def _cheapest(
 
 
 @dataclass(frozen=True)
-class _Basis:
+class Basis:
     """Powers of an arm's whitened coefficients, times polynomials in the family's parameters."""
 
     degree: int
@@ -114,10 +124,10 @@ class _Basis:
 
 @dataclass(frozen=True)
 class Polynomial:
-    """The log likelihood of the rows that `_Basis.reduce` summed."""
+    """The log likelihood of the rows that `Basis.reduce` summed."""
 
     arm: int
-    basis: _Basis
+    basis: Basis
     moments: list[Array]
 
     @functools.cached_property
@@ -140,6 +150,15 @@ class Polynomial:
             slope += a * np.einsum("bjd,bd->jd", form, factors[: len(form), 0])
         return np.einsum("bvd,bd->vd", factors, total), slope.T @ self._whitening
 
+    def information(self, coefficients: Array, own: Parameters) -> tuple[Array, Array]:
+        """As `Block.information`, by differences of the gradient."""
+        steps = 1e-2 * self.basis.root
+        points = coefficients + np.vstack([0 * coefficients, -steps, steps])
+        at = {name: np.full((1, len(points)), value) for name, value in own.items()}
+        score, *beside = self.evaluate(points, at, False, True)[1]
+        information = np.linalg.solve(2 * steps, np.subtract(*np.split(np.array(beside), 2)))
+        return score, (information + information.T) / 2
+
 
 class _Grid(NamedTuple):
     nodes: Array  # of the linear predictor, in posterior SDs
@@ -155,7 +174,7 @@ def _grid(degree: int, parameters: int) -> _Grid:
     own = np.array(list(itertools.product(chebyshev.chebpts1(_OWN_NODES), repeat=parameters))).T
     factors = _chebyshev(list(own)) if parameters else np.ones((1, 1))
     orders = _orders(parameters).sum(axis=1)
-    counts = [int(np.sum(orders <= 2 * (degree - a))) for a in range(degree + 1)]
+    counts = [len(orders), *(int(np.sum(orders <= 2 * (degree - a - 1))) for a in range(degree))]
     root = np.sqrt(weights / weights.sum())
     design = np.vstack([np.kron(root * nodes**a, factors[:n]) for a, n in enumerate(counts)])
     solver = np.linalg.pinv(design.T) * root.repeat(factors.shape[1])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,6 +14,7 @@ from causalimpute.design.triangle import members_of, triangle
 from causalimpute.families import NUMPY, Likelihood, Parameters
 from causalimpute.parallel import map_threads
 from causalimpute.spec import Regression
+from causalimpute.spec.cells import Cells
 
 CACHED_VALUES = 12_000  # arrays of this size stay in the processor's cache
 _BLOCK = 12_000
@@ -65,27 +66,37 @@ class Block:
         return self.x @ (score * self.weight), (self.x * (curvature * self.weight)) @ self.x.T
 
 
-def split_rows(regression: Regression) -> tuple[list[Block], list[Array]]:
-    """The blocks, and for each arm the matrix that takes `beta` to its own coefficients.
+@dataclass(frozen=True)
+class Layout:
+    """An arm's columns are made orthogonal and no more than its rank.
 
-    An arm's columns are made orthogonal and no more than its rank, so that cross-products keep
-    their digits and a covariate crossed with the treatment costs one column.
+    Cross-products then keep their digits, and a covariate crossed with the treatment costs one.
     """
-    cells, maps, factors = regression.cells, regression.maps, regression.factors
-    root = triangle(stacked(factors, maps))
-    inverse = solve_triangular(root, np.eye(len(root)))
-    found, loadings = [], []
-    for k, members in enumerate(members_of(cells.arm, len(maps))):
-        _, size, turn = np.linalg.svd(factors[k, :, :-1] @ maps[k] @ inverse, full_matrices=False)
-        turn = turn[: max(np.sum(size > 1e-9), 1)]
-        loadings.append(turn @ root)
-        columns = turn @ (maps[k] @ inverse).T
-        for piece in blocks(len(members), _BLOCK):
-            rows = members[piece]
-            units = cells.units.take(rows)
-            data = columns @ units.basis.T, cells.y[rows], cells.weight[rows], units.offset
-            found.append(Block(regression.part.likelihood, k, *data))
-    return found, loadings
+
+    likelihood: Likelihood
+    columns: list[Array]  # for each arm, the matrix that takes the basis to its own columns
+    loadings: list[Array]  # and the one that takes `beta` to its own coefficients
+
+    @classmethod
+    def of(cls, regression: Regression) -> Layout:
+        maps, factors = regression.maps, regression.factors
+        root = triangle(stacked(factors, maps))
+        whitened = maps @ solve_triangular(root, np.eye(len(root)))
+        columns, loadings = [], []
+        for factor, own in zip(factors, whitened):
+            _, size, turn = np.linalg.svd(factor[:, :-1] @ own, full_matrices=False)
+            turn = turn[: max(np.sum(size > 1e-9), 1)]
+            loadings.append(turn @ root)
+            columns.append(turn @ own.T)
+        return cls(regression.part.likelihood, columns, loadings)
+
+    def blocks(self, cells: Cells) -> Iterator[Block]:
+        for k, members in enumerate(members_of(cells.arm, len(self.columns))):
+            for piece in blocks(len(members), _BLOCK):
+                rows = members[piece]
+                units = cells.units.take(rows)
+                x = self.columns[k] @ units.basis.T
+                yield Block(self.likelihood, k, x, cells.y[rows], cells.weight[rows], units.offset)
 
 
 def map_blocks[T, R](work: Callable[[T], R], items: Sequence[T]) -> list[R]:
