@@ -38,7 +38,8 @@ def aided_estimates(
     arms, count = len(design.arms), 1 if subgroups is None else len(subgroups.labels)
 
     def widened(rows: Rows) -> Rows:
-        return replace(rows, units=Units(np.hstack([rows.units.basis, predict(rows.units)])))
+        columns = np.vstack([rows.units.basis.T, predict(rows.units).T])  # each one contiguous
+        return replace(rows, units=Units(np.asfortranarray(columns.T)))
 
     def work(rows: Rows, subgroup: Array | None) -> Array:
         return np.concatenate(widened(rows).factors(arms, subgroup, count))

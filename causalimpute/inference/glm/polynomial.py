@@ -23,6 +23,7 @@ from causalimpute.inference.glm.density import Density, Term
 from causalimpute.inference.glm.rows import CACHED_VALUES, Block, joined, map_blocks
 
 _DEGREES = (3, 4, 5, 6)
+_LONG_ROWS = 500
 _OWN_NODES = 7  # for each of the family's parameters
 _REACH = 4.0  # of those nodes, in posterior SDs
 # Costs, in units of one monomial at one draw.
@@ -200,8 +201,17 @@ def _monomials(x: Array, degree: int) -> list[Array]:
     powers = [np.ones((1, x.shape[1])), x]
     for a in range(2, degree + 1):
         parent, last, _ = _level(len(x), a)
-        powers.append(powers[-1].take(parent, axis=0))
-        powers[-1] *= x.take(last, axis=0)
+        if x.shape[1] < _LONG_ROWS:
+            powers.append(powers[-1].take(parent, axis=0))
+            powers[-1] *= x.take(last, axis=0)
+            continue
+        # More calls but no copies: each row of `x` times the lower products that begin no earlier.
+        below, start = powers[-1], 0
+        powers.append(np.empty((len(parent), x.shape[1])))
+        for j, row in enumerate(x):
+            size = math.comb(len(x) - j + a - 2, a - 1)
+            np.multiply(below[-size:], row, out=powers[-1][start : start + size])
+            start += size
     return powers
 
 
