@@ -43,7 +43,9 @@ def _obstacle(regression: Regression) -> str | None:
     return None
 
 
-def _mode(density: Density, regression: Regression, ranks: Ranks) -> tuple[Array, Array]:
+def _mode(
+    density: Density, regression: Regression, ranks: Ranks, tolerance: float = 1e-4
+) -> tuple[Array, Array]:
     """The mode and the covariance there. A faint copy of the default prior keeps them finite."""
     coefficients, width = regression.coefficients, density.width
     precision = density.precision.copy()
@@ -53,7 +55,7 @@ def _mode(density: Density, regression: Regression, ranks: Ranks) -> tuple[Array
     (height,), (gradient,) = density.evaluate(point[None])
     for _ in range(100):
         covariance = _inverse(density.information(point))
-        if (distance := gradient @ (step := covariance @ gradient)) < 1e-4:
+        if (distance := gradient @ (step := covariance @ gradient)) < tolerance:
             break
         share = min(1, 0.9 / max(np.max(-step[width:] / point[width:]), 1e-9))
         for _ in range(40):
@@ -80,7 +82,8 @@ def coefficient_spread(regression: Regression, ranks: Ranks) -> Array:
         regression, scalars={"steepness": replace(steepness, priors=steepness.defaults)}
     )
     density = log_posterior(plain, ranks)
-    return np.linalg.cholesky(_mode(density, plain, ranks)[1])[: density.width]
+    # Under separation the slope vanishes long before the mode.
+    return np.linalg.cholesky(_mode(density, plain, ranks, 1e-8)[1])[: density.width]
 
 
 @dataclass(frozen=True)
