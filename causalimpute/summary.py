@@ -13,6 +13,7 @@ from causalimpute.compliance.posterior import StrataPosterior
 from causalimpute.compliance.routes import parameters_of, problems_of
 from causalimpute.compliance.spec import StrataSpec
 from causalimpute.design import Design
+from causalimpute.design.censoring import FollowUp
 from causalimpute.design.frames import describe_gaps
 from causalimpute.design.propensity import Propensity
 from causalimpute.display.report import Report
@@ -63,6 +64,11 @@ def _facts(design: Design, family: str) -> dict[str, str]:
         "Units by arm": f"{'; '.join(arms)}; in all {design.size:,}",
         "Family": family,
     }
+    if design.outcome_scores:
+        scores = (f"{label}: {score:g}" for label, score in design.outcome_scores.items())
+        facts["Scores"] = "; ".join(scores)
+    if follow_up := design.in_memory and design.in_memory.follow_up:
+        facts |= _follow_up(design, follow_up)
     if design.propensity is not None:
         facts["Assignment"] = str(design.propensity)
     if design.groupings:
@@ -75,6 +81,17 @@ def _facts(design: Design, family: str) -> dict[str, str]:
         rates = zip(design.arms, missing, missing / (observed + missing))
         lost = "; ".join(f"{arm}: {count:,} ({rate:.1%})" for arm, count, rate in rates)
         facts["Attrition"] = f"{lost}; imputed as missing at random"
+    return facts
+
+
+def _follow_up(design: Design, follow_up: FollowUp) -> dict[str, str]:
+    rows, arms = design.rows, design.arms
+    facts = {"Horizon": f"{design.horizon:.7g}; every estimand is of the time restricted to it"}
+    events = follow_up.event & (follow_up.time <= follow_up.horizon)
+    kinds = {"Events by then": events, "Censored before": follow_up.censored}
+    for name, chosen in kinds.items():
+        counts = np.bincount(rows.arm, rows.sizes * chosen, len(arms))
+        facts[name] = "; ".join(f"{arm}: {count:,.0f}" for arm, count in zip(arms, counts))
     return facts
 
 
@@ -109,6 +126,9 @@ def describe_model(spec: Spec) -> Report:
             "Default priors are scaled to the data and jointly normal; marginals are shown."
         )
     facts, table = _facts(spec.design, _describe_family(spec)), spec.prior_table().to_frame()
+    pieces = spec.regressions[0].piece_labels
+    if table.loc[pieces, "prior"].nunique() == 1:
+        table = table.drop(pieces[1:]).rename({pieces[0]: f"steepness, {len(pieces)} pieces"})
     return Report("Potential-outcomes model", facts, {"Parameter": table}, notes)
 
 
@@ -212,12 +232,24 @@ def _population(results: Fitted, notes: list[str]) -> dict[str, Estimate]:
         rows["Conditional ATE"] = used.ate("conditional")
 
     two_valued = model.family.binary or design.outcome_levels
-    if not two_valued and design.in_memory is not None and not caveat(design, "ATE"):
+    if two_valued or design.in_memory is None or caveat(design, "ATE"):
+        return rows
+    if _is_coarse(model):
+        with suppress(CausalImputeError):
+            at_horizon = results.survival(design.horizon).difference
+            rows["Survival to the horizon"] = at_horizon.sel(time=design.horizon)
+    else:
         quantiles = population.quantiles(everyone)
         for level in _LEVELS:
             if quantiles.supported(level).all() and quantiles.at(level)[1].all():
                 rows[f"Population QTE {level:.2f}"] = results.qte(level)
     return rows
+
+
+def _is_coarse(model: OutcomeModel) -> bool:
+    """Whether the outcome has few levels or is cut off at a horizon, so quantiles say little."""
+    ranks = model.family.ranks
+    return ranks is not None and (ranks.censored or not ranks.is_point.any())
 
 
 def _noncompliance(results: Fitted, rho: Any, prob: float, notes: list[str]) -> _Tables:
@@ -251,7 +283,11 @@ def _arms(results: Fitted, prob: float) -> _Tables:
     rows = {"Mean": results.arm_means()}
     with suppress(CausalImputeError):
         rows["Lift (%)"] = 100 * results.lift()
-    return {"Population": _rows(rows, prob)}
+    tables = {"Population": _rows(rows, prob)}
+    if _is_coarse(results.outcome_model):
+        with suppress(CausalImputeError):
+            tables["Against a control"] = _rows({"Superiority": results.prob_superior()}, prob)
+    return tables
 
 
 def _within_budget(
@@ -296,6 +332,9 @@ def _finite_sample(results: Fitted, rho: Any, prob: float, notes: list[str]) -> 
 
 def _parameters(model: OutcomeModel, prob: float, notes: list[str]) -> _Tables:
     draws = model.parameter_draws
+    if isinstance(model, Posterior) and (pieces := model.spec.regressions[0].piece_labels):
+        draws = draws.drop(columns=pieces)
+        notes.append(f"The shape's {len(pieces)} parameters are in idata. See distribution().")
     if (excess := draws.shape[1] - _MOST_PARAMETERS) > 0 and isinstance(model, Posterior):
         slopes = np.flatnonzero(np.tile(model.design.roles, len(model.spec.regressions)) == "slope")
         hidden = slopes[-excess:]

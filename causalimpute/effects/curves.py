@@ -24,6 +24,7 @@ from causalimpute.display.report import Report
 from causalimpute.effects.contrasts import Contrasts
 from causalimpute.effects.design_based import MeanEstimates
 from causalimpute.effects.quantiles import Distribution, Quantiles
+from causalimpute.effects.support import caveat
 from causalimpute.estimate import Estimate
 from causalimpute.exceptions import CausalImputeError, check_number, listing, unknown
 from causalimpute.parallel import serial_blas
@@ -59,7 +60,9 @@ class ArmCurves(Estimate):
         if len(arms) == 2:
             values, _ = values[:, 0], coords.pop("arm")
         name, label = f"Difference from {arms[0]}", f"effect on {self.axis_label}"
-        return Estimate(values, self.chains, name, coords, label, fit=self.fit, joint=self.joint)
+        return Estimate(
+            values, self.chains, name, coords, label, 0.0, self.note, fit=self.fit, joint=self.joint
+        )
 
     def plot(self, ax: Axes | None = None, *, prob: float = 0.95) -> Axes:
         """Bars for levels, or a curve for each arm, over Kaplan-Meier's for a censored time."""
@@ -154,7 +157,8 @@ def prob_superior(contrasts: Contrasts, quantiles: Quantiles, versus: Any) -> Es
     values, coords = _by_subgroup(np.stack(chances, axis=1), quantiles)
     label = f"chance of the higher {contrasts.design.outcome}"
     estimate = contrasts.by_arm(values, coords, "chance of superiority", others, label, 0.5)
-    return replace(estimate, joint=("superiority", estimate.joint))
+    note = caveat(contrasts.design, "ATE", base)
+    return replace(estimate, joint=("superiority", estimate.joint), note=note)
 
 
 def _mid_cdf(distribution: Distribution, y: Array) -> Array:
@@ -276,4 +280,6 @@ def _curves(
     values, coords = _by_subgroup(shares.swapaxes(1, 2), quantiles)
     plain = contrasts.by_arm(values, coords | along, name, list(range(quantiles.arms)), label, None)
     joint = name, plain.joint, *(tuple(points) for points in along.values())
-    return ArmCurves(**vars(replace(plain, joint=joint)), whole=plain.name)
+    return ArmCurves(
+        **vars(replace(plain, joint=joint, note=caveat(contrasts.design, "ATE"))), whole=plain.name
+    )

@@ -12,6 +12,7 @@ from scipy import sparse
 from causalimpute.arrays import Array, Stream, generator, psd_root
 from causalimpute.design import Units
 from causalimpute.design.triangle import members_of, sums, triangle
+from causalimpute.effects.binning import binned_means
 from causalimpute.effects.expansion import expanded_means
 from causalimpute.effects.links import Link
 from causalimpute.effects.partitioned import for_workers, on_a_sample, over_partitions, saved_means
@@ -150,9 +151,12 @@ def _general(
     if rng is None:
         if isinstance(model, Posterior) and model.design.surfaces:
             return surface_means(model, cells, code[first], shares, len(size), added)
-        if (
-            quick := expanded_means(model, cells, code[first], shares, len(size), added)
-        ) is not None:
+        averaged = cells, code[first], shares, len(size), added
+        if isinstance(model, Posterior) and model.family.ranks and not model.design.groupings:
+            quick = binned_means(model, *averaged)
+        else:
+            quick = expanded_means(model, *averaged)
+        if quick is not None:
             return quick
     else:
         draws_of, collect, scale = _sampling_units(cell, first, code, size, cluster, mass, survey)

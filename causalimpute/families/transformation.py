@@ -42,6 +42,12 @@ class Semiparametric(Likelihood):
     ranks: Ranks | None = None
 
     def learn(self, design: Design) -> Self:
+        if design.in_memory is None:
+            raise CausalImputeError(
+                f"{design.outcome} is ordered, and the {self.name} family needs every row at once. "
+                'Pass family="gaussian" for the mean score, or count identical rows in memory and '
+                "pass weights=."
+            )
         rows = design.rows
         seen = np.flatnonzero(~np.isnan(rows.y))
         y, censored = rows.recorded[seen], design.horizon is not None

@@ -48,6 +48,7 @@ class PowerSensitivity(Reported):
         asked = Estimands(estimands, results if imputation is None else imputation)
         suffix = "" if imputation is None else f", {imputation.assumption}"
         labels, parameters = [e.label + suffix for e in asked.elements], posterior.parameter_draws
+        parameters = parameters.drop(columns=posterior.spec.regressions[0].piece_labels)
         draws = np.vstack([asked.first, parameters.to_numpy().T])
         prior = _sensitivity(draws, total_log_prior(posterior))
         likelihood = _sensitivity(draws, log_likelihood_of(fit_of(posterior.spec, posterior.run)))

@@ -73,6 +73,12 @@ class Regression:
         return {name: found[name] for name in (self.fixed.variable.name, *self.scalars)}
 
     @property
+    def piece_labels(self) -> list[str]:
+        """Those of a learnt shape's parameters, which are many and mean little one by one."""
+        terms = (term for predictor in self.predictors for term in predictor.terms)
+        return [name for t in terms if isinstance(t, Pieces) for name in t.variable.labels]
+
+    @property
     def size(self) -> int:
         """The number of parameters."""
         effects = sum(len(g.levels) * len(g.terms) for g in self.groupings)
