@@ -1,16 +1,21 @@
-"""The rules by which estimates combine: their dimensions, and what "no effect" then is."""
+"""How estimates combine: their dimensions, and what "no effect" then is."""
 
 from __future__ import annotations
 
+import numbers
 import operator
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from causalimpute.arrays import Array
-from causalimpute.exceptions import CausalImputeError, listing
+from causalimpute.exceptions import CausalImputeError, listing, require_finite
+
+if TYPE_CHECKING:
+    from causalimpute.estimate import Estimate
 
 type Coords = Mapping[str, pd.Index]
 
@@ -20,9 +25,68 @@ OPERATORS: dict[str, Any] = {
     "*": operator.mul,
     "/": operator.truediv,
 }
+_NOT_JOINT = (
+    "This combines estimates whose draws were not made together, so its interval is approximate."
+)
 
 
-def joined(left: Coords, right: Coords) -> dict[str, pd.Index]:
+def with_number(own: Estimate, sign: str, reflected: bool, other: Any) -> Estimate:
+    if not isinstance(other, numbers.Real):
+        return NotImplemented
+    number, order = float(other), -1 if reflected else 1
+    if not np.isfinite(number) or (sign == "/" and not reflected and number == 0):
+        raise CausalImputeError(f"{own.name} {sign} {number:g} is not a number.")
+    left, right = (own.name, f"{number:g}")[::order]
+    name = _expression(left, sign, right)
+    keeps_units = sign in "+-"
+    return replace(
+        own,
+        values=_computed(name, sign, *(own.values, number)[::order]),
+        name=name,
+        axis_label=own.axis_label * keeps_units * (own.null != 1),
+        null=_null_with_number(sign, own.null, number, reflected),
+        relative=(own.relative and keeps_units) or (sign == "-" and own.null == number == 1),
+        overall=own.overall and with_number(own.overall, sign, reflected, number),
+    )
+
+
+def combined(own: Estimate, sign: str, other: Any) -> Estimate:
+    if not isinstance(other, type(own)):
+        return with_number(own, sign, False, other)
+    if own.fit != other.fit:
+        raise CausalImputeError(
+            "These estimates come from different fits, whose draws do not belong together. "
+            "Put both in one model, as with by=, or show them side by side with ci.table(). "
+            "If the experiments are independent, you can combine their .draws."
+        )
+    both, coords = (own, other), _joined(own.coords, other.coords)
+    name = _expression(own.name, sign, other.name)
+    values = (_broadcast(e.values, e.coords, coords) for e in both)
+    marks = [_broadcast(e.modelled, e.coords, coords) for e in both if e.modelled is not None]
+    sizes = [
+        _broadcast(e.sizes, e.coords, coords)
+        for e in both
+        if e.sizes is not None and "group" in e.coords
+    ]
+    wholes = [e.overall if "group" in e.coords else e for e in both]
+    notes = [own.note, other.note, _NOT_JOINT * (own.joint != other.joint)]
+    alike = sign in "+-" and own.axis_label == other.axis_label
+    return replace(
+        own,
+        values=_computed(name, sign, *values),
+        name=name,
+        coords=coords,
+        axis_label=own.axis_label * alike,
+        null=_null_of_pair(sign, own.null, other.null),
+        note=sentences(notes),
+        modelled=np.any(marks, axis=0) if marks else None,
+        relative=own.relative and alike,
+        sizes=sizes[0] if sizes else None,
+        overall=OPERATORS[sign](*wholes) if sizes and all(wholes) else None,
+    )
+
+
+def _joined(left: Coords, right: Coords) -> dict[str, pd.Index]:
     """The dimensions of both. Those that they share must have the same labels."""
     for dim in left.keys() & right.keys():
         ours, theirs = left[dim], right[dim]
@@ -35,7 +99,7 @@ def joined(left: Coords, right: Coords) -> dict[str, pd.Index]:
     return {**right, **left} if left.keys() < right.keys() else {**left, **right}
 
 
-def broadcast(values: Array, own: Coords, coords: Coords) -> Array:
+def _broadcast(values: Array, own: Coords, coords: Coords) -> Array:
     """`values`, whose last axes are the dimensions `own`, over all of `coords`."""
     lead, dims = values.ndim - len(own), list(own)
     ordered = values.transpose(*range(lead), *(lead + dims.index(d) for d in coords if d in own))
@@ -43,7 +107,9 @@ def broadcast(values: Array, own: Coords, coords: Coords) -> Array:
     return np.broadcast_to(expanded, (*values.shape[:lead], *map(len, coords.values())))
 
 
-def null_with_number(sign: str, null: float | None, number: float, reflected: bool) -> float | None:
+def _null_with_number(
+    sign: str, null: float | None, number: float, reflected: bool
+) -> float | None:
     """After a subtraction the question is the sign, as in `ate - cost` or `1 - ratio`."""
     if sign == "-":
         return 0.0
@@ -54,7 +120,7 @@ def null_with_number(sign: str, null: float | None, number: float, reflected: bo
     return float(OPERATORS[sign](*((number, null) if reflected else (null, number)))) + 0.0
 
 
-def null_of_pair(sign: str, left: float | None, right: float | None) -> float | None:
+def _null_of_pair(sign: str, left: float | None, right: float | None) -> float | None:
     """Two things of one kind are alike if their difference is 0, or their ratio 1."""
     if sign == "-":
         return 0.0
@@ -67,7 +133,21 @@ def null_of_pair(sign: str, left: float | None, right: float | None) -> float | 
     return 1.0 if left == right == 1 else None
 
 
-def expression(left: str, sign: str, right: str) -> str:
+def _expression(left: str, sign: str, right: str) -> str:
     """The name of the result, with brackets around any operand that is itself an expression."""
     names = (f"({n})" if any(f" {s} " in n for s in OPERATORS) else n for n in (left, right))
     return f" {sign} ".join(names)
+
+
+def _computed(name: str, sign: str, left: Any, right: Any) -> Array:
+    with np.errstate(all="ignore"):
+        values = arithmetic.OPERATORS[sign](left, right)
+    if sign == "/" and np.any(right == 0):
+        raise CausalImputeError(f"{name} divides by zero in some draws. Report a difference.")
+    require_finite(name, values)
+    return values
+
+
+def sentences(notes: list[str]) -> str:
+    """The notes as one text, less any that an earlier one already holds."""
+    return " ".join(note for i, note in enumerate(notes) if note not in " ".join(notes[:i]))

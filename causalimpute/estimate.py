@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 import uuid
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from causalimpute import arithmetic
+from causalimpute.arithmetic import combined, sentences, with_number
 from causalimpute.arrays import Array, mean_and_interval
 from causalimpute.display.estimates import plot_estimate
 from causalimpute.display.report import Report, Reported, interval_names
@@ -21,7 +20,6 @@ from causalimpute.exceptions import (
     check_coverage,
     check_flag,
     check_number,
-    require_finite,
     unknown,
 )
 
@@ -30,9 +28,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 UNSTABLE_MEAN = "A median stands where a few extreme draws would decide the mean."
-_NOT_JOINT = (
-    "This combines estimates whose draws were not made together, so its interval is approximate."
-)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -159,69 +154,11 @@ class Estimate(Reported):
             self, values=values, coords=coords, modelled=modelled, sizes=sizes, overall=overall
         )
 
-    def _with_number(self, sign: str, reflected: bool, other: Any) -> Estimate:
-        if not isinstance(other, numbers.Real):
-            return NotImplemented
-        number, order = float(other), -1 if reflected else 1
-        if sign == "/" and not reflected and number == 0:
-            raise CausalImputeError(f"{self.name} cannot be divided by zero.")
-        left, right = (self.name, f"{number:g}")[::order]
-        name = arithmetic.expression(left, sign, right)
-        keeps_units = sign in "+-"
-        return replace(
-            self,
-            values=_computed(name, sign, *(self.values, number)[::order]),
-            name=name,
-            axis_label=self.axis_label * keeps_units * (self.null != 1),
-            null=arithmetic.null_with_number(sign, self.null, number, reflected),
-            relative=self.relative and keeps_units,
-            overall=self.overall and self.overall._with_number(sign, reflected, number),  # noqa: SLF001
-        )
-
-    def _combined(self, sign: str, other: Any) -> Estimate:
-        if not isinstance(other, Estimate):
-            return self._with_number(sign, False, other)
-        if self.fit != other.fit:
-            raise CausalImputeError(
-                "These estimates come from different fits, whose draws do not belong together. "
-                "Put both in one model, as with by=, or show them side by side with ci.table(). "
-                "If the experiments are independent, you can combine their .draws."
-            )
-        both, coords = (self, other), arithmetic.joined(self.coords, other.coords)
-        name = arithmetic.expression(self.name, sign, other.name)
-        values = (arithmetic.broadcast(e.values, e.coords, coords) for e in both)
-        marks = [
-            arithmetic.broadcast(e.modelled, e.coords, coords)
-            for e in both
-            if e.modelled is not None
-        ]
-        sizes = [
-            arithmetic.broadcast(e.sizes, e.coords, coords)
-            for e in both
-            if e.sizes is not None and "group" in e.coords
-        ]
-        wholes = [e.overall if "group" in e.coords else e for e in both]
-        notes = [self.note, other.note, _NOT_JOINT * (self.joint != other.joint)]
-        alike = sign in "+-" and self.axis_label == other.axis_label
-        return replace(
-            self,
-            values=_computed(name, sign, *values),
-            name=name,
-            coords=coords,
-            axis_label=self.axis_label * alike,
-            null=arithmetic.null_of_pair(sign, self.null, other.null),
-            note=_sentences(notes),
-            modelled=np.any(marks, axis=0) if marks else None,
-            relative=self.relative and alike,
-            sizes=sizes[0] if sizes else None,
-            overall=arithmetic.OPERATORS[sign](*wholes) if sizes and all(wholes) else None,
-        )
-
-    __add__, __radd__ = partialmethod(_combined, "+"), partialmethod(_with_number, "+", True)
-    __sub__, __rsub__ = partialmethod(_combined, "-"), partialmethod(_with_number, "-", True)
-    __mul__, __rmul__ = partialmethod(_combined, "*"), partialmethod(_with_number, "*", True)
-    __truediv__ = partialmethod(_combined, "/")
-    __rtruediv__ = partialmethod(_with_number, "/", True)
+    __add__, __radd__ = partialmethod(combined, "+"), partialmethod(with_number, "+", True)
+    __sub__, __rsub__ = partialmethod(combined, "-"), partialmethod(with_number, "-", True)
+    __mul__, __rmul__ = partialmethod(combined, "*"), partialmethod(with_number, "*", True)
+    __truediv__ = partialmethod(combined, "/")
+    __rtruediv__ = partialmethod(with_number, "/", True)
     __array_ufunc__ = None  # so that a NumPy number on the left defers to these
 
     def __neg__(self) -> Estimate:
@@ -246,7 +183,7 @@ class Estimate(Reported):
             frame["source"] = np.where(self.modelled.ravel(), "model", "design")
         if self.notes:
             frame["note"] = [
-                _sentences([self.note, UNSTABLE_MEAN * bool(u)]) for u in self._unstable
+                sentences([self.note, UNSTABLE_MEAN * bool(u)]) for u in self._unstable
             ]
         return frame
 
@@ -318,20 +255,6 @@ class Estimate(Reported):
         title = f"{self.name}: {self.axis_label}" if self.axis_label else self.name
         table = self.table() if self.coords else self.table().set_axis([""])
         return Report(title, tables={"": table}, notes=self.notes)
-
-
-def _computed(name: str, sign: str, left: Any, right: Any) -> Array:
-    with np.errstate(all="ignore"):
-        values = arithmetic.OPERATORS[sign](left, right)
-    if sign == "/" and np.any(right == 0):
-        raise CausalImputeError(f"{name} divides by zero in some draws. Report a difference.")
-    require_finite(name, values)
-    return values
-
-
-def _sentences(notes: list[str]) -> str:
-    """The notes as one text, less any that an earlier one already holds."""
-    return " ".join(note for i, note in enumerate(notes) if note not in " ".join(notes[:i]))
 
 
 def labelled_draws(values: Array, chains: int, coords: Mapping[str, pd.Index]) -> xr.DataArray:

@@ -23,7 +23,7 @@ type Source = Fitted | Imputation
 MAX_KEPT_VALUES = 250_000_000
 MAX_RHOS = 10_000
 SUMMARIES = ["mean", "sd", "lower", "upper", "prob_above"]
-_OF_ANY_TARGET = ("ate", "cace", "att", "atc", "ratio", "lift", "arm_means", "qte")
+_OF_ANY_TARGET = ("ate", "cace", "att", "atc", "ratio", "lift", "odds_ratio", "arm_means", "qte")
 _FINITE_SAMPLE = ("share_above", "shares")
 
 
