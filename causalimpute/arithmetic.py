@@ -141,7 +141,7 @@ def _expression(left: str, sign: str, right: str) -> str:
 
 def _computed(name: str, sign: str, left: Any, right: Any) -> Array:
     with np.errstate(all="ignore"):
-        values = arithmetic.OPERATORS[sign](left, right)
+        values = OPERATORS[sign](left, right)
     if sign == "/" and np.any(right == 0):
         raise CausalImputeError(f"{name} divides by zero in some draws. Report a difference.")
     require_finite(name, values)
