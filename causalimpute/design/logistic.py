@@ -43,7 +43,7 @@ class Logistic:
         for _ in range(_MOST_STEPS):
             trial = best + step
             value, gradient, information = self._expand(trial)
-            value -= precision @ trial.ravel("F") ** 2 / 2
+            value -= float(precision @ trial.ravel("F") ** 2) / 2
             if value < height:
                 step = step / 2
                 continue
@@ -70,12 +70,12 @@ class Logistic:
             for k, j in zip(*np.triu_indices(others)):
                 scaled = x * np.sqrt(weight * chance[:, k] * abs((k == j) - chance[:, j]))[:, None]
                 information[k, :, j] = information[j, :, k] = scaled.T @ scaled * (-1) ** (k != j)
-            value = weight @ logs[np.arange(len(label)), label]
+            value = float(weight @ logs[np.arange(len(label)), label])
             return value, ((residual.T * weight) @ x).ravel(), information
 
         pieces = blocks(len(self.label), max(_VALUES_AT_ONCE // width, 8 * width * others**2))
-        value, gradient, information = map(sum, zip(*map_threads(work, pieces, None)))
-        return value, gradient, np.reshape(information, (width * others, -1))
+        value, gradient, information = (np.sum(a, 0) for a in zip(*map_threads(work, pieces, None)))
+        return value, gradient, information.reshape(width * others, -1)
 
 
 def select(

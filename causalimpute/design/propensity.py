@@ -46,8 +46,8 @@ class Features:
         first, second = (np.clip(z[:, j], -_FARTHEST, _FARTHEST) for j in self.pairs.T)
         bends = np.maximum(z[:, self.hinges] - self.knots, 0)
         dummies = np.zeros((len(z), len(self.sites)))
-        if units.groups:
-            dummies = np.column_stack(units.groups)[:, self.sites[:, 0]] == self.sites[:, 1]
+        if len(self.sites) and units.groups:
+            dummies = np.asarray(units.groups).T[:, self.sites[:, 0]] == self.sites[:, 1]
         return np.hstack([units.basis[:, :1], z, bends, first * second, dummies])
 
     @property

@@ -27,6 +27,7 @@ class Confounded:
     sites: int = 0
     clustered: bool = False  # whether sites, not units, have the covariates and the arm
     attrition: bool = False
+    kink: float = 0.0  # in the outcome, along the very direction that decides assignment
 
     def table(self, rng, units):
         size = units // 10 if self.clustered else units
@@ -37,7 +38,7 @@ class Confounded:
         log_odds = self.intercept + self.slope * (x + z + level) + self.assignment_wave * wave
         chance = special.expit(log_odds)
         t = (rng.random(size) < chance).astype(int)
-        mean0 = x + z / 2 + self.outcome_wave * wave + level
+        mean0 = x + z / 2 + self.outcome_wave * wave + self.kink * np.abs(x + z) + level
         columns = {"x": x, "z": z, "t": t, "site": site, "p": np.where(t, chance, 1 - chance)}
         table = pd.DataFrame(columns | {"mean0": mean0, "mean1": mean0 + 1 + x / 2})
         if self.clustered:
@@ -87,6 +88,8 @@ STUDIES = [
         LINEAR,
         {"propensity": "x + z"},
     ),
+    Study("A kink that only the weights mend", Confounded(kink=2), LINEAR, {"propensity": "x + z"}),
+    Study("The same, with no weights", Confounded(kink=2), LINEAR, {"propensity": False}),
     Study("Assignment's model wrong", _WAVES, WAVY, {"propensity": "x + z"}),
     Study("Both wrong", _WAVES, LINEAR, {"propensity": "x + z"}),
     Study("Both wrong, but assignment's curve is learnt", _WAVES, LINEAR, AUTOMATIC),
