@@ -87,13 +87,19 @@ def _part_total(posterior: Posterior, regression: Regression) -> Array:
 
 
 def total_log_prior(posterior: Posterior) -> Array:
-    """Up to a constant. The groups' effects are left out: their spread is learnt, not assumed."""
+    """Up to a constant. The groups' effects are left out: their spread is learnt, not assumed.
+
+    So are a learnt shape's default priors, which are so many that scaling them moves everything.
+    """
     total = log_factor(posterior) if posterior.spec.indirect_priors else np.zeros(posterior.size)
     for regression in posterior.spec.regressions:
         values, beta = posterior.values_of(regression), regression.coefficients
         standard = (values[regression.fixed.variable.name] - beta.mean) @ beta.default_rows.T
         total -= np.sum(standard**2, axis=1) / 2
         for name, vector in vectors(regression).items():
+            is_shape = list(vector.labels) == regression.piece_labels
+            if is_shape and vector.priors == regression.scalars[name].defaults:
+                continue
             for prior, draws in zip(vector.priors, values[name].T):
                 total += 0.0 if prior.name == "Default" else priors.log_density(prior, draws)
     return total
