@@ -160,7 +160,7 @@ def _stated_priors(spec: Spec) -> dict[str, str]:
 
 
 def describe_results(results: Fitted) -> Report:
-    model, tables, notes = results.outcome_model, {}, []
+    model, tables, notes = results.outcome_model, {}, list[str]()
     try:
         tables[_effect_title(model)] = _rows(_headline(results.noting(notes), notes), 0.95)
         if model.design.received is not None:

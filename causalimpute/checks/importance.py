@@ -10,7 +10,7 @@ import pandas as pd
 from causalimpute.arrays import Array, generator, mean_and_interval
 from causalimpute.display.forest import plot_forest
 from causalimpute.display.report import Report, Reported, interval_names
-from causalimpute.exceptions import CausalImputeError, check_probability
+from causalimpute.exceptions import CausalImputeError, check_coverage
 from causalimpute.parallel import serial_blas
 from causalimpute.posterior import Posterior
 from causalimpute.spec import Regression
@@ -29,7 +29,7 @@ class Importance(Reported):
     """How far each covariate of ``flex()`` moves the surface. Made by `Results.importance`."""
 
     def __init__(self, posterior: Posterior, prob: float) -> None:
-        self._prob, self._outcome = check_probability("prob", prob), posterior.design.outcome
+        self._prob, self._outcome = check_coverage(prob), posterior.design.outcome
         regressions = posterior.spec.regressions
         if not regressions[0].is_flexible:
             raise CausalImputeError(

@@ -16,7 +16,7 @@ from causalimpute.effects.contrasts import Contrasts
 from causalimpute.effects.expected import expected_means
 from causalimpute.effects.sets import Sets
 from causalimpute.estimate import Estimate
-from causalimpute.exceptions import check_count, check_probability
+from causalimpute.exceptions import check_count, check_coverage
 from causalimpute.inference.prior_draws import draw_prior
 from causalimpute.outcome_model import OutcomeModel
 from causalimpute.spec import Spec
@@ -66,7 +66,7 @@ class PriorPredictive(Reported):
 
     def to_frame(self, prob: float = 0.95) -> pd.DataFrame:
         """A row for each ``quantity`` and ``arm``: ``lower``, ``median`` and ``upper``."""
-        tail, rows = (1 - check_probability("prob", prob)) / 2, []
+        tail, rows = (1 - check_coverage(prob)) / 2, []
         estimates = {"ATE": self.ate, "mean": self.arm_means, "outcome": self.outcome}
         for quantity, estimate in estimates.items():
             if estimate is None:

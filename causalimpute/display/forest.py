@@ -54,6 +54,7 @@ def plot_forest(
     if overall is not None and len(overall) == 1:
         ax.axvline(overall["mean"].item(), color="0.3", linewidth=0.8, linestyle=":", zorder=0)
     reference_line(ax, null, vertical=True)
+    ax.locator_params(axis="x", nbins=5)  # names and estimates leave the axis short
     ax.title.set_text(literal(title))  # which keeps the room left for a legend
     ax.set_xlabel(literal(label))
     return ax
