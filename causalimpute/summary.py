@@ -59,11 +59,15 @@ def _facts(design: Design, family: str) -> dict[str, str]:
         "Formula": design.formula or "none: your own PyMC model",
         "Outcome": design.outcome
         + event
+        + (f", out of {trials}" if (trials := design.weighting.trials) else "")
         + (f", exposure {design.exposure}" if design.exposure else ""),
         "Treatment": design.treatment,
         "Units by arm": f"{'; '.join(arms)}; in all {design.size:,}",
         "Family": family,
     }
+    for option, title in (("weights", "Units in a row"), ("sampling_weights", "Sampling weights")):
+        if option in design.weighting.given:
+            facts[title] = design.weighting.given[option]
     if design.outcome_scores:
         scores = (f"{label}: {score:g}" for label, score in design.outcome_scores.items())
         facts["Scores"] = "; ".join(scores)

@@ -153,6 +153,7 @@ class Likelihood(Family):
     link: ClassVar[str] = "identity"
     scale: ClassVar[str] = ""  # what the coefficients are measured in, if the link does not say
     support = "within its distribution's range"
+    concave: ClassVar[bool] = True  # the log density, in eta. If not, other modes are sought
     conjugate: ClassVar[bool] = False  # normal in eta: rows reduce to a factor, and eta integrates
 
     def __init_subclass__(cls) -> None:

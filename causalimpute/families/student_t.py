@@ -17,6 +17,7 @@ from causalimpute.priors import Prior
 
 class StudentT(LocationScale):
     name = "student_t"
+    concave = False
 
     def parameters(self, unit: float) -> tuple[Parameter, ...]:
         # Above 1, so that the outcome has a mean and an average effect exists.

@@ -33,7 +33,8 @@ class EffectColumn(NamedTuple):
 class Approximation:
     """Penalised Newton steps for coefficients and group effects, between updates of the rest."""
 
-    def __init__(self, regression: Regression) -> None:
+    def __init__(self, regression: Regression, start: Array | None = None) -> None:
+        """`start` is `beta` and then the scalars, if not the middle of their default priors."""
         self.regression, self.cells = regression, regression.cells
         self.likelihood = regression.part.likelihood
         self.x = regression.matrix()
@@ -43,6 +44,10 @@ class Approximation:
             name: np.array([priors.median(prior) for prior in scalars.defaults])
             for name, scalars in regression.scalars.items()
         }
+        if start is not None:
+            ends = np.cumsum([len(self.beta), *map(len, self.scalars.values())])
+            self.beta, *scalars, _ = np.split(start.copy(), ends)
+            self.scalars = dict(zip(self.scalars, scalars))
         self.spreads = {name: np.ones(len(values)) for name, values in self.scalars.items()}
         self._sites = Sites(regression.coefficients)
         others = regression.coefficients.other_than_normal

@@ -29,6 +29,12 @@ def require_draws(posterior: OutcomeModel, what: str) -> None:
         )
 
 
+_MODES = (
+    " With this family, outcomes in two clusters can give a posterior with several modes, which no "
+    'number of draws will mend: merge rare levels, or use family="gaussian" or "semiparametric".'
+)
+
+
 def diagnose(draws: Array, chains: int) -> pd.DataFrame:
     """Bulk ESS and rank-normalised R-hat of each column of (chains * draws, columns)."""
     from arviz_stats.base import array_stats
@@ -63,7 +69,10 @@ def problems(posterior: Posterior) -> list[str]:
     if plenty and run.statistics["acceptance_rate"].mean() > 0.85:
         return []
     divergent = int(run.statistics["diverging"].sum())
-    return sampling_problems(posterior.parameter_draws, posterior.chains, divergent)
+    found = sampling_problems(posterior.parameter_draws, posterior.chains, divergent)
+    if not all(r.part.likelihood.concave for r in posterior.spec.regressions):
+        found = [problem + _MODES * problem.startswith("R-hat") for problem in found]
+    return found
 
 
 def sampling_problems(draws: pd.DataFrame, chains: int, divergent: int) -> list[str]:

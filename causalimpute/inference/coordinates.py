@@ -52,8 +52,10 @@ class _Constrained(NamedTuple):
     spread: float
 
 
-def choose_coordinates(regression: Regression) -> tuple[Layout, dict[str, Array]]:
-    fit = Approximation(regression)
+def choose_coordinates(
+    regression: Regression, start: Array | None = None
+) -> tuple[Layout, dict[str, Array]]:
+    fit = Approximation(regression, start)
     coefficients, cells = regression.coefficients, regression.cells
     constrained = _constrained(regression, fit)
     held = [c.element for c in constrained if c.name == "beta"]

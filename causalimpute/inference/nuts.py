@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,8 @@ from causalimpute.arrays import Array
 from causalimpute.exceptions import CausalImputeError
 from causalimpute.families import NUMPY, Likelihood
 from causalimpute.inference.coordinates import Layout, choose_coordinates, unpack
-from causalimpute.inference.sampler import Draws, Sampler, beyond_kernel
+from causalimpute.inference.glm.modes import separate_modes
+from causalimpute.inference.sampler import Declined, Draws, Sampler, beyond_kernel
 from causalimpute.parallel import progress, pytensor_lock, serial_blas, thread_count
 from causalimpute.posterior import Settings
 from causalimpute.priors import log_density_graph
@@ -34,7 +36,34 @@ _STATISTICS = {
 def sample_nuts(
     regression: Regression, settings: Settings, rng: np.random.Generator, label: str | None
 ) -> Draws:
-    layout, data = choose_coordinates(regression)
+    """Chains begin in every mode that is found, so that R-hat shows whether they stay apart."""
+    try:
+        modes = separate_modes(regression)[: settings.chains]
+    except (Declined, np.linalg.LinAlgError):  # NUTS has a sturdier search of its own
+        modes = []
+    if len(modes) < 2:
+        return _sample_from(modes[0].point if modes else None, regression, settings, rng, label)
+    chains, shares = np.ones(len(modes), int), np.array([mode.share for mode in modes])
+    while chains.sum() < settings.chains:
+        chains[np.argmax(shares * settings.chains - chains)] += 1
+    runs = [
+        _sample_from(mode.point, regression, replace(settings, chains=count), rng, label)
+        for mode, count in zip(modes, chains.tolist())
+    ]
+    values, statistics = (
+        {name: np.concatenate([run[name] for run in own]) for name in own[0]} for own in zip(*runs)
+    )
+    return values, statistics
+
+
+def _sample_from(
+    start: Array | None,
+    regression: Regression,
+    settings: Settings,
+    rng: np.random.Generator,
+    label: str | None,
+) -> Draws:
+    layout, data = choose_coordinates(regression, start)
     compiled = _bind(regression, layout, data)
     # Below this size a gradient is over before another thread could take the interpreter's lock.
     cores = thread_count() if len(data["y"]) > _SERIAL_ROWS else 1

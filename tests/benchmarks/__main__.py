@@ -2,7 +2,7 @@
 
 import argparse
 
-from tests.benchmarks import calls, model_free, partitioned, peers, sensitivity
+from tests.benchmarks import calls, families, model_free, partitioned, peers, sensitivity
 
 SECTIONS = {
     "nsw": peers.nsw,
@@ -21,7 +21,13 @@ SECTIONS = {
         *model_free.small_matching(),
     ],
     "dask": partitioned.partitioned,
-    "calls": calls.other_calls,
+    "dask-binary": lambda: partitioned.partitioned(binary=True),
+    "dask-binary-50m": lambda: partitioned.partitioned(50_000_000, repeat=1, binary=True),
+    "imputation": families.imputation,
+    "hurdle": families.hurdle,
+    "repeated-rows": families.repeated_rows,
+    "calls-small": lambda: calls.other_calls(1000),
+    "calls-large": lambda: calls.other_calls(200_000),
 }
 
 if __name__ == "__main__":

@@ -34,10 +34,10 @@ def simulated(rows, covariates=10, kind="gaussian"):
 
 def problem(job):
     """The formula, data and family of a job that both we and Bambi fit."""
-    if job.startswith("nsw"):
+    if "nsw" in job:
         nsw = pd.read_csv("causalimpute/datasets/nsw.csv")
         nsw[["re74", "re75", "re78"]] /= 1000  # in dollars, Bambi's logistic chains diverge
-        if job == "nsw_logistic":
+        if job.endswith("logistic"):
             return NSW, nsw.assign(re78=(nsw.re78 > 0).astype(int)), "bernoulli"
         return NSW, nsw, "gaussian"
     if job == "star":

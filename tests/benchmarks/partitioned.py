@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 import dask.dataframe as dd
+import numpy as np
 import psutil
 from distributed import Client, LocalCluster
 
@@ -22,13 +23,16 @@ FORMULA = f"y ~ treat * ({' + '.join(COVARIATES)})"
 _ROWS_PER_FILE = 1_000_000
 
 
-def _write(client, directory, rows):
+def _write(client, directory, rows, binary):
     count = max(4 * round(rows / _ROWS_PER_FILE / 4), 4)  # so that a quarter is whole files
     paths = [Path(directory) / f"{i:05}.parquet" for i in range(count)]
 
     def write(i, columns=tuple(COLUMNS)):
         size = rows // count + (i < rows % count)
         data = ci.simulate(size, covariates=len(columns) - 2, interaction=0.1, random_seed=i)
+        if binary:
+            eta = 0.2 * (data.x1 - data.x2 + data.treat * (1 + data.x3))
+            data["y"] = (np.random.default_rng([i, 1]).logistic(eta) > 0).astype(int)
         data[list(columns)].to_parquet(paths[i])
 
     client.gather(client.map(write, range(count), pure=False))
@@ -63,14 +67,15 @@ def _measure(client, work, repeat):
 
 def _fit(paths):
     res = ci.Model(FORMULA, dd.read_parquet(paths)).fit(random_seed=1)
-    return res.nobs, res.ate(), res.impute(0.5).ate()
+    imputation = res.impute(0.5)
+    return res.nobs, res.ate(), imputation.averages_skip_units and imputation.ate()
 
 
 def _sum(paths):
     return dd.read_parquet(paths, columns=COLUMNS).sum().compute()
 
 
-def partitioned(rows=12_500_000, repeat=3):
+def partitioned(rows=12_500_000, repeat=3, binary=False):
     needed, free = 1.2 * 8 * len(COLUMNS) * rows, shutil.disk_usage(tempfile.gettempdir()).free
     if needed > free:
         raise OSError(f"This needs {needed / 1e9:.1f} GB on disk, and {free / 1e9:.1f} are free.")
@@ -87,7 +92,7 @@ def partitioned(rows=12_500_000, repeat=3):
         ) as cluster,
         Client(cluster) as client,
     ):
-        everything = _write(client, directory, rows)
+        everything = _write(client, directory, rows, binary)
         _fit(everything[:2]), _sum(everything[:2])  # imports, on the client and both workers
         for paths in (everything[: len(everything) // 4], everything):
             size = len(dd.read_parquet(paths))
@@ -98,8 +103,9 @@ def partitioned(rows=12_500_000, repeat=3):
                 f"{our_cpu:.2f} s), read and sum {peer:.2f} s (CPU {peer_cpu:.2f} s), "
                 f"client's peak memory {memory / 1e6:.0f} MB"
             )
-            work = f"Fit and average effects on Dask, {size:,} rows, 10 covariates"
-            results.append((work, ours, "Dask read and sum", peer, 1 / 3))
+            kind = "Logistic" if binary else "Gaussian"
+            work = f"{kind} fit and average effects on Dask, {size:,} rows, 10 covariates"
+            results.append((work, ours, "Dask read and sum", peer, 1 / 6))
     return results
 
 

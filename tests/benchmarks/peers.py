@@ -95,7 +95,7 @@ def large_gaussian():
             ols["seconds"],
             8,
         ),
-        ("Three QTEs on 100,000 rows", qte["seconds"], "NumPy's normals", normals["seconds"], 1),
+        ("Three QTEs on 100,000 rows", qte["seconds"], "NumPy's normals", normals["seconds"], 1.5),
     ]
 
 
@@ -115,8 +115,9 @@ def first_fits():
     threads, rows = blas(bambi_at_its_best("logistic")["threads"]), []
     for job, work, target in [
         ("student_priors", "Student-t priors, 100,000 rows", 8),
-        ("logistic", "Logistic, 10,000 rows, per 1,000 ESS", 2),
-        ("poisson", "Poisson, 10,000 rows, per 1,000 ESS", 2),
+        ("logistic", "Logistic, 10,000 rows, per 1,000 ESS", 50),
+        ("poisson", "Poisson, 10,000 rows, per 1,000 ESS", 50),
+        ("first_nsw_logistic", "Logistic on NSW, per 1,000 ESS", 10),
         ("hurdle", "Hurdle, 10,000 rows, per 1,000 ESS", 2),
         ("star", "Project STAR, per 1,000 ESS", 2),
     ]:

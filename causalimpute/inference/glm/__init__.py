@@ -12,6 +12,7 @@ from causalimpute.exceptions import CausalImputeError
 from causalimpute.inference.glm.density import Density
 from causalimpute.inference.glm.draws import draw_points
 from causalimpute.inference.glm.laplace import laplace
+from causalimpute.inference.glm.modes import separate_modes
 from causalimpute.inference.glm.partitioned import draw_partitioned
 from causalimpute.inference.sampler import Declined, Draws, Sampler, beyond_kernel
 from causalimpute.parallel import serial_blas
@@ -36,9 +37,12 @@ def _draw(
     try:
         if (rows := regression.cells.sampled_from) is not None:
             density, points = draw_partitioned(regression, rows, size, rng, label)
+        elif len(modes := separate_modes(regression)) > 1:
+            raise Declined("its posterior has several modes")
         else:
             density = Density(regression)
-            points = draw_points(density, *laplace(density), size, rng, label)
+            centre, spread = laplace(density, modes[0].point if modes else None)
+            points = draw_points(density, centre, spread, size, rng, label)
     except np.linalg.LinAlgError:
         raise Declined("its posterior is too narrow or too wide to be whitened") from None
     values = {name: points.point[:size, places] for name, places in density.places.items()}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from operator import methodcaller
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag, cho_solve, solve_triangular
@@ -26,27 +27,78 @@ _GRID = np.sinh(np.linspace(-4, 4, 21))  # of a slice, in SDs
 def laplace(density: Density, start: Array | None = None) -> tuple[Array, Array]:
     """A position near the mode, and `spread` such that `z @ spread` has the posterior's shape.
 
-    The search begins at the point `start`, or else in the middle of the default priors.
     It also changes the density's coordinates for the held parameters, to suit.
     """
-    coefficients, width = density.regression.coefficients, density.width
-    if start is None:
-        defaults = (prior for s in density.regression.scalars.values() for prior in s.defaults)
-        start = np.append(coefficients.mean, [priors.median(prior) for prior in defaults])
-    position = start.copy()
-    for j in range(width, density.size):
-        inside = density.held[j].positions(start[j : j + 1])
-        position[j] = inside[0] if len(inside) else 0.0
+    peak = Search(density).settle(start)
+    spread = block_diag(solve_triangular(peak.root, np.eye(density.width)).T, peak.scalar_spread)
+    return _normalise(density, peak.position, spread) if density.held else (peak.position, spread)
 
-    # While searching, `beta` has no bounds, and a normal site stands for each other prior on it.
-    sites = Sites(coefficients)
-    for _ in range(6 if coefficients.other_than_normal else 1):
-        position, root, scalar_spread = _newton(density, position, sites.prior_rows())
-        if not np.isfinite(root).all():
-            raise Declined("the search for its mode overflowed")
-        sites.update(position[:width], root)
-    spread = block_diag(solve_triangular(root, np.eye(width)).T, scalar_spread)
-    return _normalise(density, position, spread) if density.held else (position, spread)
+
+class Peak(NamedTuple):
+    position: Array
+    height: float
+    root: Array  # the R factor of the precision of `beta`
+    scalar_spread: Array  # a root of the covariance of the family's parameters
+
+    @property
+    def log_mass(self) -> float:
+        volume = np.linalg.slogdet(self.scalar_spread)[1] - np.log(np.diag(self.root)).sum()
+        return float(self.height + volume)
+
+
+class Search:
+    """Here `beta` has no bounds, and a normal site stands for each other prior on it."""
+
+    def __init__(self, density: Density) -> None:
+        self.density, self._sites = density, Sites(density.regression.coefficients)
+        self._known = self._sites.prior_rows()
+
+    def points(self, positions: Array) -> Array:
+        width = self.density.width
+        return np.hstack([positions[:, :width], self.density.point(positions)[:, width:]])
+
+    def heights(self, positions: Array) -> Array:
+        scalars = range(self.density.width, self.density.size)
+        return self.density.log_posterior(positions, self.points(positions), self._known, scalars)
+
+    def settle(self, start: Array | None) -> Peak:
+        """Climb, and fit the sites, from a point or else from the middle of the default priors."""
+        density, coefficients = self.density, self.density.regression.coefficients
+        if start is None:
+            defaults = (prior for s in density.regression.scalars.values() for prior in s.defaults)
+            start = np.append(coefficients.mean, [priors.median(prior) for prior in defaults])
+        position = start.copy()
+        for j in range(density.width, density.size):
+            inside = density.held[j].positions(start[j : j + 1])
+            position[j] = inside[0] if len(inside) else 0.0
+        for _ in range(6 if coefficients.other_than_normal else 1):
+            self._known = self._sites.prior_rows()
+            position = (peak := self.climb(position)).position
+            if not np.isfinite(peak.root).all():
+                raise Declined("the search for its mode overflowed")
+            self._sites.update(position[: density.width], peak.root)
+        return peak
+
+    def climb(self, position: Array) -> Peak:
+        """Newton steps in `beta` and in the family's parameters, by turns."""
+        density, width, objective = self.density, self.density.width, self.heights
+        height = objective(position[None])[0]
+        for _ in range(100):
+            score, root = _information(density, self.points(position[None])[0], self._known)
+            step, spread = cho_solve((root, False), score, check_finite=False), np.empty((0, 0))
+            distance = step @ score
+            position, height = _line_search(objective, position, height, step, score, slice(width))
+            if density.size > width:
+                slope, spread = _curvature(objective, position, height, width)
+                step = spread.T @ spread @ slope
+                distance += step @ slope
+                step /= max(np.abs(step).max() / 2, 1)
+                position, height = _line_search(
+                    objective, position, height, step, slope, slice(width, None)
+                )
+            if not distance > _CLOSE:
+                break
+        return Peak(position, height, root, spread)
 
 
 def _normalise(density: Density, position: Array, spread: Array) -> tuple[Array, Array]:
@@ -75,34 +127,6 @@ def _normalise(density: Density, position: Array, spread: Array) -> tuple[Array,
         spread[:, j] /= sd
     density.held, position[held] = normalised, 0.0
     return position, spread
-
-
-def _newton(density: Density, position: Array, known: Array) -> tuple[Array, Array, Array]:
-    width, scalars = density.width, list(range(density.width, density.size))
-
-    def points(positions: Array) -> Array:
-        return np.hstack([positions[:, :width], density.point(positions)[:, width:]])
-
-    def objective(positions: Array) -> Array:
-        return density.log_posterior(positions, points(positions), known, scalars)
-
-    height = objective(position[None])[0]
-    for _ in range(100):
-        score, root = _information(density, points(position[None])[0], known)
-        step, spread = cho_solve((root, False), score, check_finite=False), np.empty((0, 0))
-        distance = step @ score
-        position, height = _line_search(objective, position, height, step, score, slice(width))
-        if scalars:
-            slope, spread = _curvature(objective, position, height, width)
-            step = spread.T @ spread @ slope
-            distance += step @ slope
-            step /= max(np.abs(step).max() / 2, 1)
-            position, height = _line_search(
-                objective, position, height, step, slope, slice(width, None)
-            )
-        if not distance > _CLOSE:
-            break
-    return position, root, spread
 
 
 def _information(density: Density, point: Array, known: Array) -> tuple[Array, Array]:

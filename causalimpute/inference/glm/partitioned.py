@@ -24,6 +24,7 @@ from causalimpute.exceptions import CausalImputeError
 from causalimpute.inference.glm.density import Density, Term
 from causalimpute.inference.glm.draws import Points, draw_points, expansion_error, normal_points
 from causalimpute.inference.glm.laplace import laplace
+from causalimpute.inference.glm.modes import separate_modes
 from causalimpute.inference.glm.polynomial import Basis, Polynomial, bases_about
 from causalimpute.inference.glm.rows import Block, Layout, joined
 from causalimpute.inference.sampler import Declined
@@ -58,7 +59,8 @@ def draw_partitioned(
     sample, tolerance = Density(regression), negligible_error(size)
     key = "expansion", regression.part.prefix
     if (found := rows.design.cache.get(key)) is None:
-        centre, spread = laplace(sample)
+        modes = separate_modes(regression)
+        centre, spread = laplace(sample, modes[0].point if modes else None)
         widths = (max(_sampling_error(sample, sample.point(centre)), _WIDTHS[0]), *_WIDTHS)
         found = _expand(rows, sample, sample, centre, spread, widths, tolerance)
     for attempt in range(len(_WIDTHS) + 1):
