@@ -137,6 +137,15 @@ def test_quantiles_and_subgroups_are_weighted(waves):
     assert (np.abs(by.mean - (1 + np.array([-1, 1]) / np.sqrt(2 * np.pi))) < 3.5 * by.sd).all()
 
 
+def test_an_instrument_that_covariates_decide(waves):
+    rng = np.random.default_rng(9)
+    took = waves.t * (rng.random(len(waves)) < 0.6)
+    y = 2 * took + 1.5 * np.cos(2 * waves.x) + rng.normal(size=len(waves))
+    data = waves.assign(took=took, y=y).iloc[:4000]
+    cace = fit("y ~ t + x + z", data, received="took", propensity=True).cace()
+    assert abs(cace.mean - 2) < 3.5 * cace.sd < 0.35
+
+
 def test_counts_are_the_expanded_frame(data):
     rows = data.iloc[:400].assign(n=1 + np.arange(400) % 4)
     counted = fit(LINEAR, rows, weights="n", propensity=True)
