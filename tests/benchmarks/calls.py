@@ -58,7 +58,6 @@ def seconds(call, *arguments, clock=time.perf_counter):
     return clock() - start
 
 
-@warnings.catch_warnings(action="ignore", category=ci.CausalImputeWarning)
 def times_of(family, rows, clock=time.perf_counter):
     data, start = outcomes(family, rows), clock()
     res = ci.Model(formula(10), data, family=family).fit(progressbar=False, random_seed=1)
@@ -74,6 +73,7 @@ def times_of(family, rows, clock=time.perf_counter):
 
 def other_calls(rows, families=FAMILIES, clock=time.perf_counter):
     plt.switch_backend("Agg")
+    warnings.simplefilter("ignore", ci.CausalImputeWarning)
     for family in families:  # to pay for imports and compilation
         data = outcomes(family, 1000)
         ci.Model(formula(10), data, family=family).fit().thin(1).impute(0.5).plot_missing()

@@ -1,7 +1,6 @@
 """The other families, each timed beside our own quickest work of the same size."""
 
 import time
-import warnings
 
 import numpy as np
 import pandas as pd
@@ -27,7 +26,6 @@ def quickest(work, repeat=2, clock=time.perf_counter):
     return min(times)
 
 
-@warnings.catch_warnings(action="ignore", category=ci.MisfitWarning)
 def imputation(rows=100_000, clock=time.perf_counter):
     """Each for the same 40 million pairs of a unit and a draw."""
     found = []
