@@ -68,7 +68,7 @@ def _named(frame: pd.DataFrame, overall: pd.DataFrame | None, by_colour: bool, a
     first, whole = pieces[0], overall is not None
     centres = np.arange(len(first))[::-1].astype(float)
     offsets = 0.8 * ((len(pieces) - 1) / 2 - np.arange(len(pieces))) / len(pieces)
-    lines, texts = [], {}
+    lines, texts = [], dict[float, str]()
     for i, (piece, offset) in enumerate(zip(pieces, offsets)):
         position = centres + offset
         lines += ax.plot(piece["mean"], position, "o", markersize=4, zorder=3)
