@@ -48,6 +48,11 @@ def random_model(rng):
     formula = f"y ~ t{rng.choice(TERMS)}{groups}"
     if rng.random() < 0.3:
         options["propensity"] = [True, "x * kind"][rng.integers(2)]
+    if family == "student_t" and not groups and rng.random() < 0.7:
+        options["family"] = "semiparametric"
+        if rng.random() < 0.5:
+            data["y"], data["seen"] = data.y.abs(), rng.random(size) < 0.7
+            formula = formula.replace("y ~", "Surv(y, seen) ~")
     return ci.Model(formula, data, treatment="t", center=bool(rng.random() < 0.8), **options)
 
 
@@ -62,8 +67,11 @@ def questions(res, rng):
     yield lambda: res.qte([0.2, 0.5], by=by).to_frame()
     yield lambda: imp.qte(by=by).to_frame()
     yield lambda: imp.share_above(by=by).to_frame()
-    yield lambda: imp.to_frame().drop(columns="observed")
+    yield lambda: imp.to_frame().drop(columns=["observed", "censored_at"], errors="ignore")
     yield lambda: res.predict()
+    yield lambda: res.prob_superior(by=by).to_frame()
+    yield lambda: res.distribution(by=by).to_frame()
+    yield lambda: res.survival(by=by).to_frame()
     yield lambda: res.prob_best().to_frame()
     yield lambda: res.check(100).effects()
     yield lambda: res.summary(rho).tables["Finite sample"][["2.5%", "97.5%"]]

@@ -65,7 +65,12 @@ def other_families(model: OutcomeModel) -> str:
     if not model.design.formula or model.design.in_memory is None:
         return ""
     if model.family.ranks is not None:  # no family takes more shapes
-        return f"Try more terms in the formula, crossed with {quoted(model.design.treatment)}."
+        treatment = quoted(model.design.treatment)
+        advice = (
+            f'Try more terms in the formula, crossed with {treatment}, and no variance="pooled".'
+        )
+        unless = " But if censoring depends on the covariates, the model may be the better answer."
+        return advice + unless * model.family.ranks.censored
     y = model.design.rows.y[~np.isnan(model.design.rows.y)]
     others = [
         f'"{name}"'

@@ -10,7 +10,7 @@ import causalimpute as ci
 from tests.calibration.replication import fit, streams
 from tests.shapes import LEVELS, SHAPES, restricted_mean, shaped, survival_times, weibull
 
-RHO, HORIZON = 0.5, 8.0
+RHO = 0.5
 
 
 def covers(estimate, truth):
@@ -54,37 +54,58 @@ def finite_sample(replications, n=400, rho=RHO, names=SHAPES, explained=0.36):
         yield _mean_rows(replicate, name, replications)
 
 
-def censored(replications):
-    """The population estimands, and at the true rho the finite-sample ones."""
-    for label, name, n, follow_up, terms in [
-        ("proportional hazards", "proportional", 400, (14, 14), "treat"),
-        ("crossing hazards, adjusted", "crossing", 400, (14, 14), "treat * x"),
-        ("unequal censoring", "crossing", 400, (40, 10), "treat + x"),
-        ("100 units", "proportional", 100, (25, 25), "treat * x"),
-    ]:
-        mean = restricted_mean(name, 1, HORIZON) - restricted_mean(name, 0, HORIZON)
-        alive = weibull(name, 1).sf(4) - weibull(name, 0).sf(4)
-        median = weibull(name, 1).median() - weibull(name, 0).median()
-        grid = (np.arange(20_000) + 0.5) / 20_000
-        later = weibull(name, 1).sf(np.minimum(zero := weibull(name, 0).ppf(grid), HORIZON))
-        superior = np.mean(later * np.where(zero < HORIZON, 1, 0.5))
-        truths = mean, alive, median, superior
+def _censored_fit(rng, name, n, follow_up, terms, horizon):
+    while True:  # a trial that stopped before the horizon has no such estimand
+        data = survival_times(name, n, RHO, rng, follow_up)
+        if (end := data.groupby("treat").time.max().min()) >= (horizon or 0):
+            break
+    model = ci.Model(f"Surv(time, status) ~ {terms}", data, horizon=horizon)
+    return data, fit(model, rng)[0], horizon or end
 
-        def replicate(rng, setting=(name, n, follow_up, terms), truths=truths):
-            name, n, follow_up, terms = setting
-            while True:  # a trial that stopped before the horizon has no such estimand
-                data = survival_times(name, n, RHO, rng, follow_up)
-                if data.groupby("treat").time.max().min() >= HORIZON:
-                    break
-            res = fit(ci.Model(f"Surv(time, status) ~ {terms}", data, horizon=HORIZON), rng)[0]
-            effects = np.minimum(data.y1, HORIZON) - np.minimum(data.y0, HORIZON)
-            imp = res.impute(RHO)
+
+CENSORED = {
+    "proportional hazards": ("proportional", 400, (14, 14), "treat", 8),
+    "crossing hazards, adjusted": ("crossing", 400, (14, 14), "treat * x", 8),
+    "unequal censoring, default horizon": ("crossing", 400, (40, 10), "treat + x", None),
+    "100 units": ("proportional", 100, (25, 25), "treat * x", 8),
+    "about 20 events": ("proportional", 200, (14, 14), "treat", 1),
+}
+
+
+def censored_population(replications):
+    for label, setting in CENSORED.items():
+        zero, one = weibull(setting[0], 0), weibull(setting[0], 1)
+        control = zero.ppf((np.arange(5000) + 0.5) / 5000)
+
+        def replicate(rng, setting=setting, zero=zero, one=one, control=control):
+            _, res, horizon = _censored_fit(rng, *setting)
+            means = [restricted_mean(setting[0], arm, horizon) for arm in (0, 1)]
+            half = horizon / 2
+            longer = one.sf(np.minimum(control, horizon)) * np.where(control < horizon, 1, 0.5)
+            found = {
+                "Restricted mean": covers(res.ate(), means[1] - means[0]),
+                "Survival": covers(res.survival(half).difference, one.sf(half) - zero.sf(half)),
+                "Superiority": covers(res.prob_superior(), longer.mean()),
+            }
+            if horizon > one.ppf(0.25):
+                found["QTE 0.25"] = covers(res.qte(0.25), one.ppf(0.25) - zero.ppf(0.25))
+            return {name: hit.item() for name, hit in found.items()}
+
+        yield _mean_rows(replicate, label, replications)
+
+
+def censored_units(replications):
+    """At the true rho."""
+    for label in ("crossing hazards, adjusted", "100 units"):
+
+        def replicate(rng, setting=CENSORED[label]):
+            data, res, horizon = _censored_fit(rng, *setting)
+            effects, imp = (
+                data.y1.clip(upper=horizon) - data.y0.clip(upper=horizon),
+                res.impute(RHO),
+            )
             return {
-                "Restricted mean": covers(res.ate(), truths[0]).item(),
-                "Survival": covers(res.survival(4).difference, truths[1]).item(),
-                "Median": covers(res.qte(0.5), truths[2]).item(),
-                "Superiority": covers(res.prob_superior(), truths[3]).item(),
-                "Finite-sample ATE": covers(imp.ate(), effects.mean()).item(),
+                "ATE": covers(imp.ate(), effects.mean()).item(),
                 "Share living longer": covers(imp.share_above(), np.mean(effects > 0)).item(),
                 "Unit effects": covers_units(imp, effects),
             }
