@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from tests.calibration import designs, generative, observational, scenarios
+from tests.calibration import designs, generative, observational, scenarios, shapes
 from tests.calibration.coverage import simulate_coverage, simulate_trial
 from tests.calibration.ranks import simulate_ranks, uniformity
 from tests.calibration.surveys import SURVEYS
@@ -102,6 +102,10 @@ SECTIONS = {
     "rho": partial(coverage_rows, scenarios.WRONG_RHO),
     "misspecified": partial(coverage_rows, scenarios.MISSPECIFIED),
     "binary": partial(coverage_rows, scenarios.BINARY),
+    "shapes": partial(shapes.finite_sample, 300),
+    "ordinal": partial(shapes.ordinal, 300),
+    "censored": partial(shapes.censored_population, 400),
+    "censored-units": partial(shapes.censored_units, 200),
 }
 
 
