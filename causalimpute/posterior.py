@@ -115,6 +115,19 @@ class Posterior(OutcomeModel):
         settings = replace(self.run.settings, draws=1, chains=1)
         return Posterior(self.spec, Run(values, {}, self.run.sampler, settings))
 
+    def sigma_points(self) -> Posterior:
+        """Two draws for each parameter, with the mean and covariance of all the draws."""
+        values = self.run.values
+        draws = np.hstack([a.reshape(self.size, -1) for a in values.values()])
+        mean = draws.mean(axis=0)
+        root = np.linalg.qr(draws - mean, mode="r")
+        root *= np.sqrt(len(root) / self.size)
+        ends = np.cumsum([a[0].size for a in values.values()])
+        pieces = np.hsplit(mean + np.vstack([root, -root]), ends)
+        points = {n: p.reshape(-1, *a.shape[1:]) for (n, a), p in zip(values.items(), pieces)}
+        settings = replace(self.run.settings, draws=2 * len(root), chains=1)
+        return Posterior(self.spec, Run(points, {}, self.run.sampler, settings))
+
     def values_of(self, regression: Regression) -> dict[str, Array]:
         """One part's draws, by their names without its prefix."""
         names = (*regression.variables, *(term.effect for term in regression.group_terms))

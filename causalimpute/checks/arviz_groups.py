@@ -8,7 +8,7 @@ import numpy as np
 
 from causalimpute.arrays import Array, Stream, generator
 from causalimpute.effects.contrasts import Contrasts
-from causalimpute.effects.expected import expected_means
+from causalimpute.effects.expected import UNITS_FOR_THE_PRIOR, expected_means
 from causalimpute.estimate import Estimate, labelled_draws
 from causalimpute.exceptions import CausalImputeError, check_count
 from causalimpute.inference.datatree import EFFECT, to_datatree
@@ -30,7 +30,10 @@ def prior_group(posterior: Posterior, draws: int) -> xr.Dataset:
     prior = draw_prior(posterior.spec, check_count("draws", draws, least=100), posterior.seed)
     with np.errstate(all="ignore"):  # a heavy-tailed prior can overflow a link
         contrasts = Contrasts(
-            prior, "Prior", lambda s: expected_means(prior, s, False), finite=False
+            prior,
+            "Prior",
+            lambda s: expected_means(prior, s, False, most=UNITS_FOR_THE_PRIOR),
+            finite=False,
         )
         effect = effect_variable(contrasts.difference("ATE", None, None))
     return to_datatree(prior)["posterior"].to_dataset().assign({EFFECT: effect})

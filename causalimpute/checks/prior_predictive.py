@@ -13,7 +13,7 @@ from causalimpute.design.triangle import column_means, merge
 from causalimpute.display.predictive import plot_prior_predictive
 from causalimpute.display.report import Report, Reported
 from causalimpute.effects.contrasts import Contrasts
-from causalimpute.effects.expected import expected_means
+from causalimpute.effects.expected import UNITS_FOR_THE_PRIOR, expected_means
 from causalimpute.effects.sets import Sets
 from causalimpute.estimate import Estimate
 from causalimpute.exceptions import check_count, check_coverage
@@ -55,7 +55,7 @@ class PriorPredictive(Reported):
         self._design, self._family = spec.design, spec.family
         # Heavy-tailed priors can overflow a link, which the report then says.
         with np.errstate(all="ignore"):
-            means = expected_means(prior, Sets.of(spec.design, None, False), False)
+            means = expected_means(prior, Sets(spec.design, False), False, most=UNITS_FOR_THE_PRIOR)
             contrasts = Contrasts(prior, "Prior", lambda sets: means, finite=False)
             self.ate = contrasts.difference("ATE", None, None)
             self.arm_means = contrasts.arm_means(None)

@@ -24,6 +24,7 @@ from causalimpute.posterior import Posterior
 
 _UNITS_FOR_ERROR = 300  # in each set
 _MANY_ROWS = 10_000
+UNITS_FOR_THE_PRIOR = 5000  # which is so wide that a sample's error does not show
 
 
 @serial_blas()
@@ -50,11 +51,11 @@ def expected_means(
         return _linear(model.linear, sets, own, rng) + added
     if sets.design.source is None:
         return saved_means(require(Posterior, model, "A file"), sets, population, added)
-    if not population:
+    if not population and most is None:
         return _over_all_units(model, sets, own, added)
     some = sets if sets.design.in_memory is not None else on_a_sample(sets)
     many = most is None and (some is not sets or len(sets.design.rows.y) > _MANY_ROWS)
-    if (many or model.design.surfaces) and not own:
+    if population and (many or model.design.surfaces) and not own:
         # The centre is quick over all units, so a sample need only show the bootstrap's error.
         drawn, plain = (_general(model, some, own, r, added, _UNITS_FOR_ERROR) for r in (rng, None))
         return Link.of(model.family).add(_over_all_units(model, sets, own, added), drawn - plain)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ from causalimpute.outcome_model import OutcomeModel
 from causalimpute.posterior import Posterior
 
 _CURVE_UNITS = 500
+_MANY_UNITS = 2000
+_NARROW = 0.15  # an SD on the link's scale, below which the error is a tenth of Monte Carlo's
 
 
 @np.errstate(over="ignore", invalid="ignore")  # what overflows is refused in the frame
@@ -49,11 +52,35 @@ def fitted_values(posterior: OutcomeModel) -> Array:
         units = rows.units.take(np.flatnonzero(rows.arm == arm))
         first, cell = units.distinct()
 
-        def work(block: slice, units: Units = units.take(first), arm: int = arm) -> Array:  # noqa: B008
-            return arm_mean(posterior, units.take(block), arm).mean(axis=0)
-
-        fitted[rows.arm == arm] = posterior.over_units(len(first), work, "Fitting")[cell]
+        fitted[rows.arm == arm] = _posterior_means(posterior, units.take(first), arm)[cell]
     return fitted
+
+
+def _posterior_means(model: OutcomeModel, units: Units, arm: int) -> Array:
+    """Where a unit's parameters vary little, their mean and covariance say all that draws would."""
+    means = np.full(len(units), np.nan)
+    if isinstance(model, Posterior) and len(units) > _MANY_UNITS and _is_plain_glm(model):
+        points = model.sigma_points()
+
+        @np.errstate(all="ignore")
+        def quick(block: slice) -> Array:
+            p = points.parameters(units.take(block), arm)
+            spread = reduce(np.maximum, (values.std(axis=0) for values in p.values()))
+            return np.where(spread < _NARROW, points.family.mean(p).mean(axis=0), np.nan)
+
+        means = points.over_units(len(units), quick, "Fitting")
+    if len(rest := np.flatnonzero(np.isnan(means))):
+        means[rest] = model.over_units(
+            len(rest), lambda at: arm_mean(model, units.take(rest[at]), arm).mean(axis=0), "Fitting"
+        )
+    return means
+
+
+def _is_plain_glm(model: Posterior) -> bool:
+    """With a log or logit link, and far fewer parameters than draws."""
+    regressions = model.spec.regressions
+    linked = all(r.part.likelihood.has_kernel and r.part.scale != "outcome" for r in regressions)
+    return linked and 10 * sum(a[0].size for a in model.run.values.values()) < model.size
 
 
 def effect_curve(contrasts: Contrasts, covariate: str, at: Any, versus: Any) -> Estimate:

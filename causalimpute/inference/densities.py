@@ -13,6 +13,7 @@ from causalimpute.exceptions import CausalImputeError
 from causalimpute.families import NUMPY
 from causalimpute.inference.datatree import to_datatree
 from causalimpute.inference.effect_priors import log_factor
+from causalimpute.inference.glm import quick_log_likelihood
 from causalimpute.inference.pymc_model import build_prior_model
 from causalimpute.inference.sampler import beyond_kernel
 from causalimpute.inference.variables import vectors
@@ -70,6 +71,8 @@ def _part_total(posterior: Posterior, regression: Regression) -> Array:
             "This needs the likelihood of every row in every draw, which this family cannot give "
             "on a Dask frame. Use prior_sensitivity(), which refits."
         )
+    if (quick := quick_log_likelihood(regression, posterior.values_of(regression))) is not None:
+        return quick
     by_arm = [np.flatnonzero(cells.arm == k) for k in range(len(regression.counts))]
 
     def work(block: slice) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 
 from causalimpute import priors
 from causalimpute.arrays import Array
-from causalimpute.effects.expected import expected_means
+from causalimpute.effects.expected import UNITS_FOR_THE_PRIOR, expected_means
 from causalimpute.effects.links import Link
 from causalimpute.effects.sets import Sets
 from causalimpute.exceptions import CausalImputeError
@@ -56,9 +56,11 @@ def _log_factor(
     return total
 
 
-def conditional_means(posterior: Posterior, added: Array | None = None) -> Array:
+def conditional_means(
+    posterior: Posterior, added: Array | None = None, most: int | None = None
+) -> Array:
     """(arms, draws)."""
-    return expected_means(posterior, Sets(posterior.design, False), False, added)[:, 0].T
+    return expected_means(posterior, Sets(posterior.design, False), False, added, most)[:, 0].T
 
 
 @np.errstate(all="ignore")
@@ -107,7 +109,7 @@ def with_drawn_effects(prior: Posterior, rng: np.random.Generator) -> Posterior:
     """
     link, effects = Link.of(prior.family), prior.spec.indirect_priors
     arms, columns = [e.arm for e in effects], [e.coefficient for e in effects]
-    control = conditional_means(prior)[0]
+    control = conditional_means(prior, most=UNITS_FOR_THE_PRIOR)[0]
     wanted = np.array(
         [e.treated_mean(priors.draw(e.prior, prior.size, rng), control) for e in effects]
     )
@@ -115,7 +117,8 @@ def with_drawn_effects(prior: Posterior, rng: np.random.Generator) -> Posterior:
     tolerance = _TOLERANCE * _steps(prior.spec)[arms, None] / _STEP
     for _ in range(_MOST_ROUNDS):
         moved = replace(prior, run=replace(prior.run, values=prior.run.values | {"beta": beta}))
-        gap = np.where(possible, link.apply(wanted) - link.apply(conditional_means(moved)[arms]), 0)
+        means = conditional_means(moved, most=UNITS_FOR_THE_PRIOR)[arms]
+        gap = np.where(possible, link.apply(wanted) - link.apply(means), 0)
         if not (np.abs(gap) > tolerance).any():
             break
         beta = beta.copy()

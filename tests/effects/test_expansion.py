@@ -60,3 +60,16 @@ def test_rare_events_are_corrected_from_a_sample_or_else_refused():
 
 def test_few_units_are_not_expanded():
     assert means(experiment("bernoulli", 300))[0] is None
+
+
+@pytest.mark.parametrize("family", ["bernoulli", "hurdle_lognormal"])
+def test_fitted_values_of_many_units_are_the_means_of_their_draws(family):
+    data = experiment(family, 4200).assign(rare=lambda d: d.index < 8)
+    res = ci.Model("y ~ treat * x + rare", data, family=family).fit(250, random_seed=1)
+    units = res.predict()
+    mean, lower, upper = (
+        np.where(data.treat, units[f"y1{end}"], units[f"y0{end}"])
+        for end in ("", "_lower", "_upper")
+    )
+    monte_carlo_error = (upper - lower) / 4 / np.sqrt(1000)
+    assert (np.abs(res.fittedvalues - mean) < 0.25 * monte_carlo_error).all()

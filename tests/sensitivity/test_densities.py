@@ -4,7 +4,12 @@ import pytest
 import xarray as xr
 
 import causalimpute as ci
-from causalimpute.inference.densities import total_log_likelihood, total_log_prior
+from causalimpute.inference.densities import (
+    pointwise_log_likelihood,
+    total_log_likelihood,
+    total_log_prior,
+)
+from causalimpute.inference.glm import quick_log_likelihood
 from causalimpute.inference.prior_draws import draw_prior
 from tests.experiments import FAMILIES, experiment
 
@@ -69,3 +74,13 @@ def test_a_log_likelihood_too_large_to_hold_is_refused():
     res = ci.Model("y ~ treat", ci.simulate(70_000, random_seed=1)).fit(random_seed=1)
     with pytest.raises(ci.CausalImputeError, match=r"past the limit.*thin\(\)"):
         res.compute_log_likelihood()
+
+
+@pytest.mark.parametrize("family", ["poisson", "student_t"])
+def test_polynomials_give_the_total_log_likelihood_of_many_rows(family):
+    data = experiment(family, 6000)
+    model = ci.Model("y ~ treat * x", data, family=family).fit(250, random_seed=1).outcome_model
+    regression, model = model.spec.regressions[0], model.thin(50)
+    assert quick_log_likelihood(regression, model.values_of(regression)) is not None
+    summed = pointwise_log_likelihood(model, np.arange(len(data))).sum(axis=0)
+    assert (total_log_likelihood(model) - summed).std() < 0.25 / np.sqrt(1000)

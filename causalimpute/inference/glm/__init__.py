@@ -6,11 +6,14 @@ the rows. Such draws are kept only if the exact density then shows its error to 
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import numpy as np
 
+from causalimpute.arrays import Array
 from causalimpute.exceptions import CausalImputeError
 from causalimpute.inference.glm.density import Density
-from causalimpute.inference.glm.draws import draw_points
+from causalimpute.inference.glm.draws import draw_points, expanded_log_likelihood
 from causalimpute.inference.glm.laplace import laplace
 from causalimpute.inference.glm.modes import separate_modes
 from causalimpute.inference.glm.partitioned import draw_partitioned
@@ -18,6 +21,8 @@ from causalimpute.inference.sampler import Declined, Draws, Sampler, beyond_kern
 from causalimpute.parallel import serial_blas
 from causalimpute.posterior import Settings
 from causalimpute.spec import Regression
+
+_MANY_ROWS = 5000
 
 
 def _obstacle(regression: Regression) -> str | None:
@@ -63,6 +68,21 @@ def draw_or_refuse(
             'the model, pass family="gaussian", which estimates the same differences of means, or '
             "fit a sample in memory: data.sample(frac=...).compute()."
         ) from None
+
+
+@serial_blas()
+@np.errstate(all="ignore")
+def quick_log_likelihood(regression: Regression, values: Mapping[str, Array]) -> Array | None:
+    """At each draw, up to a constant, if polynomials give it with a negligible error."""
+    if _obstacle(regression) or len(regression.cells.y) < _MANY_ROWS:
+        return None
+    density = Density(regression)
+    point = np.hstack([values[name] for name in density.places])
+    try:
+        centre, spread = laplace(density, point.mean(axis=0))
+        return expanded_log_likelihood(density, centre, spread, point)
+    except (Declined, np.linalg.LinAlgError):
+        return None
 
 
 GLM = Sampler("glm", _obstacle, _draw)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from causalimpute.arrays import Array
+from causalimpute.arrays import Array, blocks
 from causalimpute.effects.expansion import draws_to_check, negligible_error
 from causalimpute.inference.glm.density import Density, Term
 from causalimpute.inference.glm.hamiltonian import sample_chains
@@ -56,6 +56,21 @@ def draw_points(
     if not mixed:
         raise Declined("its posterior is too far from normal")
     return points
+
+
+def expanded_log_likelihood(
+    density: Density, centre: Array, spread: Array, point: Array
+) -> Array | None:
+    """At draws that were made before. None unless some polynomial is accurate there."""
+    tolerance = negligible_error(len(point))
+    for slack in _SLACKS[:-1]:
+        allowed = slack * tolerance / density.regression.counts.sum()
+        terms = expand(density, centre, spread, allowed, len(point) // 2)
+        found = [density.log_likelihood(terms, point[at])[0] for at in blocks(len(point), 250)]
+        points = Points(point, np.concatenate(found), np.ones(len(point)))
+        if expansion_error(density, terms, points, checks=24) <= tolerance:
+            return points.height
+    return None
 
 
 def normal_points(
