@@ -2,7 +2,7 @@
 
 import argparse
 
-from tests.benchmarks import calls, families, model_free, partitioned, peers, sensitivity
+from tests.benchmarks import calls, families, model_free, partitioned, peers, sensitivity, shapes
 
 SECTIONS = {
     "nsw": peers.nsw,
@@ -26,6 +26,7 @@ SECTIONS = {
     "imputation": families.imputation,
     "hurdle": families.hurdle,
     "repeated-rows": families.repeated_rows,
+    "shapes": shapes.learnt_shapes,
     "calls-small": lambda: calls.other_calls(1000),
     "calls-large": lambda: calls.other_calls(200_000),
 }
