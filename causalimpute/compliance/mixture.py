@@ -89,7 +89,8 @@ class Mixture(Family):
             terms = []
             for stratum, chance in self.log_chances(given, pt).items():
                 with pm.Model(model=None):
-                    outcome = self.outcome.distribution("y", self.within(given, stratum))
+                    own = self.within(given, stratum)
+                    outcome = self.outcome.distribution("y", own, default_transform=None)
                 terms.append(chance + pm.logp(outcome, y))
             return pt.logsumexp(pt.stack(terms), axis=0)
 
