@@ -5,13 +5,15 @@ Arm and take-up leave a unit one stratum or two. Identical units are one weighte
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.linalg import block_diag
 
 from causalimpute import priors
-from causalimpute.arrays import Array, blocks
+from causalimpute.arrays import Array, blocks, generator
 from causalimpute.compliance.designs import received
 from causalimpute.compliance.mixture import share_name, splits
 from causalimpute.compliance.spec import StrataSpec
@@ -51,6 +53,13 @@ class Factor:
         return density + self.likelihood.log_normaliser(p, NUMPY) if self.own else density
 
 
+class Split(Factor):
+    """That of a stratum's share. All its rows have one outcome, which halves the work."""
+
+    def log_density(self, p: dict[str, Array]) -> Array:
+        return -np.log(1 + np.exp(-p["eta"] if self.y else p["eta"]))
+
+
 @dataclass(frozen=True)
 class Block:
     """Rows with the same strata open to them. Their log density is that of the `certain` factors,
@@ -59,54 +68,66 @@ class Block:
 
     weight: Array
     certain: list[Factor]
-    complier: list[Factor]
-    other: list[Factor]
-    split: Factor | None  # between the two, with an outcome of 0. Its predictor is their log odds
+    strata: tuple[list[Factor], ...] = ()  # the compliers' own, then the other stratum's
+    split: Factor | None = None  # between them, with an outcome of 0: its eta is their log odds
 
-    def evaluate(self, point: Array, beside: Array, value: bool) -> tuple[Array, Array]:
-        """As `Density.log_likelihood`."""
-        total, gradient = np.zeros(len(point)), np.zeros(point.shape)
-        for draws in blocks(len(point), _CACHED_VALUES // len(self.weight)):
-            total[draws] = self._add(gradient[draws], point[draws], beside[draws], value)
-        return total, gradient
+    def height(self, point: Array) -> Array:
+        """The log likelihood at (draws, size) points."""
+        return np.concatenate([self._height(point[draws]) for draws in self._pieces(point)])
 
-    def _add(self, gradient: Array, point: Array, beside: Array, value: bool) -> Array | float:
-        def add_slopes(factor: Factor, p: dict[str, Array], density: Array, weight: Array) -> None:
-            score = factor.likelihood.working(factor.y, p)[0]
-            gradient[:, factor.beta] += (score * weight) @ factor.x.T
-            for name, j in factor.own.items():
-                moved = factor.log_density(p | {name: beside[:, j, None]})
-                gradient[:, j] += np.vecdot(moved - density, weight)
+    def slopes(self, point: Array, beside: Array) -> Array:
+        """Its gradient in the coefficients; in other places, the rise on moving to `beside`."""
+        return np.vstack([self._slopes(point[own], beside[own]) for own in self._pieces(point)])
 
-        def evaluated(factor: Factor, needed: bool) -> tuple[Factor, dict[str, Array], Array]:
-            p = factor.parameters(point)
-            return factor, p, factor.log_density(p) if needed or factor.own else np.zeros(1)
+    def _pieces(self, point: Array) -> list[slice]:
+        return blocks(len(point), _CACHED_VALUES // len(self.weight))
 
-        certain = [evaluated(factor, value) for factor in self.certain]
-        for term in certain:
-            add_slopes(*term, self.weight)
-        densities = [density for *_, density in certain]
+    def _height(self, point: Array) -> Array:
+        density = _total(_evaluated(self.certain + ([self.split] if self.split else []), point))
+        if self.split is not None:
+            complier, other = (_total(_evaluated(own, point)) for own in self.strata)
+            other += self.split.parameters(point)["eta"]
+            # logaddexp, which NumPy does not vectorise
+            density += np.maximum(complier, other) + np.log(1 + np.exp(-np.abs(other - complier)))
+        return np.broadcast_to(density, (len(point), len(self.weight))) @ self.weight
+
+    def _slopes(self, point: Array, beside: Array) -> Array:
+        gradient, terms = np.zeros(point.shape), _evaluated(self.certain, point, lazy=True)
+        weighted = [(terms, self.weight)]
         if (split := self.split) is not None:
-            complier, other = ([evaluated(f, True) for f in o] for o in (self.complier, self.other))
-            _, p, unsplit = evaluated(split, value)
-            complying = sum(density for *_, density in complier)
-            odds = sum((density for *_, density in other), p["eta"] - complying)
-            chance = 1 / (1 + np.exp(-odds))  # of the other stratum, given all that a row shows
-            weight = chance * self.weight
-            for terms, share in ((other, weight), (complier, self.weight - weight)):
-                for term in terms:
-                    add_slopes(*term, share)
-            score = chance - 1 / (1 + np.exp(-p["eta"]))
-            gradient[:, split.beta] += (score * self.weight) @ split.x.T
-            if value:
-                densities += [unsplit + complying + NUMPY.softplus(odds)]
-        return sum(density @ self.weight for density in densities) if value else 0.0
+            complier, other = (_evaluated(own, point) for own in self.strata)
+            eta = split.parameters(point)["eta"]
+            # The chance of the other stratum, given all that a row shows.
+            chance = 1 / (1 + np.exp(_total(complier) - _total(other) - eta))
+            gradient[:, split.beta] += ((chance - 1 / (1 + np.exp(-eta))) * self.weight) @ split.x.T
+            weighted += [(other, share := chance * self.weight), (complier, self.weight - share)]
+        for terms, weight in weighted:
+            for factor, p, density in terms:
+                score = factor.likelihood.working(factor.y, p)[0]
+                gradient[:, factor.beta] += (score * weight) @ factor.x.T
+                for name, j in factor.own.items():
+                    moved = factor.log_density(p | {name: beside[:, j, None]})
+                    gradient[:, j] += np.vecdot(moved - density, weight)
+        return gradient
+
+
+type _Term = tuple[Factor, dict[str, Array], Any]  # with its parameters and log density
+
+
+def _evaluated(factors: list[Factor], point: Array, lazy: bool = False) -> list[_Term]:
+    """If `lazy`, only with the densities that differences need."""
+    found = [(factor, factor.parameters(point)) for factor in factors]
+    return [(f, p, None if lazy and not f.own else f.log_density(p)) for f, p in found]
+
+
+def _total(terms: list[_Term]) -> Any:
+    return sum((density for *_, density in terms[1:]), terms[0][2]) if terms else 0.0
 
 
 class Density:
     """A point holds every regression's variables. A position is a point with no bounds."""
 
-    def __init__(self, spec: StrataSpec) -> None:
+    def __init__(self, spec: StrataSpec, most: int | None = None) -> None:
         self.spec, self.size = spec, 0
         self.places: dict[str, Array] = {}  # by the variables' full names
         self.priors: dict[int, Prior] = {}  # those that are not normal priors on coefficients
@@ -133,7 +154,7 @@ class Density:
             self.is_coefficient[self.places[f"{regression.part.prefix}beta"]] = True
         bounded = [j for j, coordinate in self.held.items() if coordinate.bounded]
         self.steps = _STEP * np.where(np.isin(np.arange(self.size), bounded), 1.0, scales)
-        self.blocks = self._blocks()
+        self.blocks = self._blocks(most)
         self.rows = sum(len(block.weight) for block in self.blocks)
 
     def _place(self, name: str, count: int) -> None:
@@ -149,36 +170,40 @@ class Density:
             point[..., j] = coordinate.value(position[..., j])
         return point
 
-    def log_likelihood(self, point: Array, beside: Array, value: bool) -> tuple[Array, Array]:
-        """The value, if wanted, at (draws, size) points, and its gradient in the coefficients.
-
-        In the gradient's other places is the rise on moving that one parameter to `beside`.
-        """
-        if self.rows * len(point) < 30 * _CACHED_VALUES:  # too little work to repay threads
-            found = [block.evaluate(point, beside, value) for block in self.blocks]
-        else:
-            found = map_threads(lambda b: b.evaluate(point, beside, value), self.blocks, None)
-        total, gradient = (np.sum(terms, axis=0) for terms in zip(*found))
-        return total, gradient
+    def height(self, position: Array) -> Array:
+        """The log posterior at (draws, size) positions."""
+        point = self.point(position)
+        error = point @ self.prior_rows.T - self.prior_targets
+        total = self._sum(lambda block: block.height(point), len(point))
+        total += sum(self._log_prior(j, position, point) for j in self.held)
+        return total - np.sum(error**2, axis=1) / 2
 
     def evaluate(self, position: Array, value: bool = True) -> tuple[Array, Array]:
-        """The log posterior and its gradient. Differences only steer, so they bias no draw."""
+        """Its height if `value`, and its gradient. Differences only steer, so they bias no draw."""
         positions = np.stack([position, position + self.steps])
         point, beside = points = self.point(positions)
-        total, gradient = self.log_likelihood(point, beside, value)
-        error = point @ self.prior_rows.T - self.prior_targets
-        total -= np.sum(error**2, axis=1) / 2
-        gradient -= error @ self.prior_rows
-        for j, coordinate in self.held.items():
-            here, there = priors.log_density(self.priors[j], points[..., j]) + coordinate.log_slope(
-                positions[..., j]
-            )
+        gradient = self._sum(lambda block: block.slopes(point, beside), len(point))
+        gradient -= (point @ self.prior_rows.T - self.prior_targets) @ self.prior_rows
+        for j in self.held:
+            here, there = self._log_prior(j, positions, points)
             rise = gradient[:, j] * ((beside - point)[:, j] if self.is_coefficient[j] else 1)
             gradient[:, j] = (rise + there - here) / self.steps[j]
-            total += here
-        return total, gradient
+        return self.height(position) if value else np.zeros(len(point)), gradient
 
-    def _blocks(self) -> list[Block]:
+    def thinned(self, most: int) -> Density:
+        """Itself, or if it has many more rows than this, a sample that stands for them."""
+        return self if self.rows < 2 * most else Density(self.spec, most)
+
+    def _log_prior(self, j: int, position: Array, point: Array) -> Array:
+        jacobian = self.held[j].log_slope(position[..., j])
+        return priors.log_density(self.priors[j], point[..., j]) + jacobian
+
+    def _sum(self, work: Callable[[Block], Array], draws: int) -> Array:
+        if self.rows * draws < 30 * _CACHED_VALUES:  # too little work to repay threads
+            return np.sum([work(block) for block in self.blocks], axis=0)
+        return np.sum(map_threads(work, self.blocks, None), axis=0)
+
+    def _blocks(self, most: int | None) -> list[Block]:
         rows, family = self.spec.design.rows, self.spec.family.outcome
         first, cell = rows.units.distinct(rows.arm, np.nan_to_num(rows.y), np.isnan(rows.y))
         weight = np.bincount(cell, rows.count).astype(float)
@@ -186,11 +211,15 @@ class Density:
         kind = 2 * rows.arm[first] + received(self.spec.design)[first]
         for response in responses:  # a missing outcome, or a hurdle's zero, has fewer factors
             kind = 2 * kind + np.isnan(response)
-        return [
-            self._block(first[own], weight[own], [response[own] for response in responses])
-            for members in members_of(kind, kind.max() + 1)
-            for own in (members[piece] for piece in blocks(len(members), _ROWS))
-        ]
+        found, rng = [], generator(0)
+        for members in filter(len, members_of(kind, kind.max() + 1)):
+            share = 1.0 if most is None else max(most / len(first), most / 20 / len(members))
+            if share < 1:
+                whole, members = weight[members].sum(), members[rng.random(len(members)) < share]
+                weight[members] *= whole / weight[members].sum()
+            for own in (members[piece] for piece in blocks(len(members), _ROWS)):
+                found.append(self._block(first[own], weight[own], [y[own] for y in responses]))
+        return found
 
     def _block(self, members: Array, weight: Array, responses: list[Array]) -> Block:
         spec, strata = self.spec, self.spec.family.strata
@@ -200,7 +229,7 @@ class Density:
             prefix, columns = f"{name}_{regression.part.prefix}", regression.maps[arm]
             places = {n: self.places[prefix + n] for n in regression.scalars}
             used = columns.any(axis=0)
-            return Factor(
+            return (Factor if name in strata else Split)(
                 regression.part.likelihood,
                 self.places[f"{prefix}beta"][used],
                 {n: int(at[arm % len(at)]) for n, at in places.items()},
@@ -223,9 +252,9 @@ class Density:
         passed = [split(earlier, 0.0) for earlier in order[:at]]
         if not others:
             chosen = [split(own, 1.0) for own in order[at : at + 1]]
-            return Block(weight, passed + chosen + outcome(stratum), [], [], None)
+            return Block(weight, passed + chosen + outcome(stratum))
         complier = [split(later, 0.0) for later in order[at + 1 :]] + outcome("complier")
-        return Block(weight, passed, complier, outcome(stratum), split(stratum, 0.0))
+        return Block(weight, passed, (complier, outcome(stratum)), split(stratum, 0.0))
 
 
 def has_offset(regression: Regression) -> bool:

@@ -90,15 +90,21 @@ def without_treatment(design: Design) -> Design:
     kept, maps = _shared_columns(design, design.maps)
     groupings = []
     for grouping in design.groupings:
-        columns, own = _shared_columns(design, grouping.maps)
-        terms = tuple(grouping.terms[j] for j in columns)
-        groupings.append(replace(grouping, terms=terms, maps=own))
+        shared, own_maps = _shared_columns(design, grouping.maps)
+        names = tuple(grouping.terms[j] for j in shared)
+        groupings.append(replace(grouping, terms=names, maps=own_maps))
+    # In a formula with no intercept, an arm's own column becomes one.
+    named = zip(design.coefs, design.terms, design.roles)
+    columns = [
+        own if own[2] == "slope" else ("Intercept", "Intercept", "intercept") for own in named
+    ]
+    coefs, terms, roles = zip(*(columns[j] for j in kept))
     return replace(
         design,
         maps=maps,
-        coefs=tuple(design.coefs[j] for j in kept),
-        terms=tuple(design.terms[j] for j in kept),
-        roles=tuple(design.roles[j].replace("treatment", "intercept") for j in kept),
+        coefs=coefs,
+        terms=terms,
+        roles=roles,
         groupings=tuple(groupings),
         cache={},
     )

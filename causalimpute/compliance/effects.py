@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, special
+from scipy import sparse
 
-from causalimpute.arrays import Array, mean_and_interval
+from causalimpute.arrays import Array
+from causalimpute.compliance.misfit import contradiction
 from causalimpute.compliance.mixture import STRATA
 from causalimpute.compliance.posterior import StrataPosterior
 from causalimpute.compliance.wald import Wald, ranks, wald
@@ -20,14 +21,12 @@ from causalimpute.effects.contrasts import Contrasts, effect_label
 from causalimpute.effects.expected import arm_mean
 from causalimpute.effects.misfit import Review
 from causalimpute.effects.population import Population, arm_effects
-from causalimpute.effects.remedies import other_families
 from causalimpute.effects.sets import Sets
 from causalimpute.estimate import Estimate
 from causalimpute.exceptions import CausalImputeError, check_choice
 from causalimpute.outcome_model import OutcomeModel
 
 WEAK = 10.0  # Staiger and Stock's threshold for the first stage's F statistic
-_FALSE_ALARM, _NEGLIGIBLE_BIAS = 0.003, 0.75  # as for the ATE
 _NO_EXCLUSION = (
     "Without the exclusion restriction the design cannot tell the compliers' effect from the "
     "others', so this rests on the model and its priors."
@@ -72,6 +71,9 @@ class Compliance:
                 f"The instrument is weak (first-stage F = {found.strength.min():.2g}): there may "
                 "be almost no compliers. Report the median and the interval, not the mean."
             )
+        stated = self.model.spec.regressions[0].coefficients.given
+        if any(self.design.roles[j] == "treatment" for j in stated):
+            notes.append('Your priors do not enter this. They count in cace("conditional").')
         estimate = labelled(self.model, "Population", "CACE", sets, effects)
         modelled = None if found.informed.all() or sets.labels is None else ~found.informed
         return replace(estimate, note=" ".join(notes), modelled=modelled, long_tailed=weak)
@@ -113,23 +115,8 @@ class Compliance:
             found = self.wald(sets)
         except CausalImputeError:  # some subgroup shows no compliers, and cannot contradict
             return
-        # By medians and intervals, since a ratio's draws may have no stable mean or SD.
-        (theirs, design), (ours, modelled) = (
-            (np.median(draws, axis=0), _variance(draws)) for draws in (found.effect, effects)
-        )
-        by_chance = special.ndtri(_FALSE_ALARM / 2 / len(ours)) ** 2 * np.maximum(
-            design - modelled, 0
-        )
-        allowed = by_chance + _NEGLIGIBLE_BIAS**2 * np.maximum(design, modelled)
-        if (off := found.informed & ((ours - theirs) ** 2 > allowed)).any():
-            at = off.argmax()
-            where = "" if sets.labels is None else f" in {sets.labels.tolist()[at]!r}"
-            review.warn(
-                f"The data contradict the model's complier effect{where}: {ours[at]:z.4g}, where "
-                f"the design gives {theirs[at]:z.4g}. A mixture mistakes an outcome's shape for "
-                f"strata. {other_families(self.model)} The population cace() does not rest on the "
-                "model."
-            )
+        if (message := contradiction(self.model, sets, effects, found)) is not None:
+            review.warn(message)
 
     def sums(
         self, sets: Sets, values: Callable[[Units, slice], list[Array]], surveyed: bool = False
@@ -187,12 +174,6 @@ def labelled(
     contrasts = Contrasts(model, kind, lambda _: values, suffix)
     estimate = contrasts.by_arm(values[:, None], coords, name, [1], effect_label(model.design))
     return replace(estimate, note=note, sizes=sizes)
-
-
-def _variance(draws: Array) -> Array:
-    """That of the normal with the same 95% interval."""
-    _, lower, upper = mean_and_interval(draws, 0.95).T
-    return ((upper - lower) / (2 * special.ndtri(0.975))) ** 2
 
 
 def compliance_of(model: OutcomeModel, population: Population) -> Compliance | None:

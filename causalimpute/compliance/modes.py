@@ -13,6 +13,7 @@ from causalimpute.compliance.density import Density
 from causalimpute.inference.sampler import Declined
 
 _STARTS = 10
+_ROWS = 5_000  # on which the modes are first sought
 _MOST_STEPS = 400
 _CLOSE = 1e-3  # the search ends within this many posterior SDs, squared, of a mode
 _VALLEY = 2.0  # a dip in the log density that chains cross with ease
@@ -68,14 +69,21 @@ def find_modes(density: Density, rng: np.random.Generator) -> Modes:
     starts[0] = start
     # The default priors carry about the information of a sixth of a unit.
     spread = prior_spread / np.sqrt(1 + density.spec.design.size / 3)
-    positions, heights = _climb(density, starts, spread)
+    some = density.thinned(_ROWS)
+    positions, heights = _climb(some, starts, spread)
+    distinct: list[Array] = []
+    for position in positions[np.argsort(-heights)][: np.isfinite(heights).sum()]:
+        if all(_is_across_a_valley(some, position, higher) for higher in distinct):
+            distinct.append(position)
     found: list[tuple[Array, Array, float]] = []
-    for i in np.argsort(-heights):
-        if not heights[i] > heights.max() - 5 * density.size:
-            break
-        if all(_is_across_a_valley(density, positions[i], centre) for centre, *_ in found):
-            own = _laplace(density, positions[i], _laplace(density, positions[i], spread))
-            found.append((positions[i], own, heights[i] + np.linalg.slogdet(own)[1]))
+    for position in distinct:
+        own = _laplace(some, position, spread)
+        (position,), (height,) = _climb(density, position[None].copy(), own)
+        if found and not height > found[0][2] - np.linalg.slogdet(found[0][1])[1] - 5 * len(own):
+            continue
+        if some is density or all(_is_across_a_valley(density, position, c) for c, *_ in found):
+            own = _laplace(density, position, own)
+            found.append((position, own, height + np.linalg.slogdet(own)[1]))
     if not found:
         raise Declined("the search for its mode overflowed")
     centres, spreads, masses = map(np.array, zip(*sorted(found, key=lambda mode: -mode[2])))
@@ -84,7 +92,7 @@ def find_modes(density: Density, rng: np.random.Generator) -> Modes:
 
 
 def _is_across_a_valley(density: Density, lower: Array, higher: Array) -> bool:
-    heights = density.evaluate(np.linspace(lower, higher, 7))[0]
+    heights = density.height(np.linspace(lower, higher, 7))
     return not heights.min() > heights[0] - _VALLEY
 
 

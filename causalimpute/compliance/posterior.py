@@ -23,8 +23,9 @@ if TYPE_CHECKING:
     import xarray as xr
 
 _MODES = (
-    "Chains of a mixture can settle in different modes, which share the outcomes out between the "
-    "strata in different ways. Trust nothing that rests on the model"
+    "A mixture is hard to sample if few comply, or if its chains settle in different modes, which "
+    "share the outcomes out between the strata in different ways. That affects what rests on the "
+    "model"
 )
 
 
@@ -86,8 +87,9 @@ class StrataPosterior(OutcomeModel):
         divergent = int(self.run.statistics["diverging"].sum())
         found = sampling_problems(self.parameter_draws, self.chains, divergent)
         safe = "; the population cace() does not." if self.spec.exclusion else "."
-        apart = self.run.sampler != "glm" and len(self.components) > 1
-        return [f"{p} {_MODES}{safe}" if apart and p.startswith("R-hat") else p for p in found]
+        if found and len(self.components) > 1:
+            found[-1] += f" {_MODES}{safe}"
+        return found
 
     def thin(self, draws: int) -> StrataPosterior:
         return StrataPosterior(self.spec, self.joint.thin(draws).run)

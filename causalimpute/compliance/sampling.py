@@ -1,30 +1,34 @@
-"""Draws of the mixture: by Hamiltonian Monte Carlo in NumPy where that mixes, and else by NUTS."""
+"""Draws of the mixture: by Hamiltonian Monte Carlo in NumPy, or NUTS on the PyMC model."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from causalimpute.arrays import Array, Stream, generator
+from causalimpute.compliance.cubic import fit_cubic
 from causalimpute.compliance.density import Density
 from causalimpute.compliance.modes import find_modes
 from causalimpute.compliance.pymc_model import build_strata_model
 from causalimpute.compliance.spec import StrataSpec
+from causalimpute.effects.expansion import negligible_error
 from causalimpute.exceptions import CausalImputeError
-from causalimpute.inference.convergence import MIN_ESS, diagnose
+from causalimpute.inference.convergence import MIN_ESS
 from causalimpute.inference.general import sample_pymc_model
-from causalimpute.inference.glm.hamiltonian import Chains
+from causalimpute.inference.glm.hamiltonian import Chains, Target
 from causalimpute.inference.sampler import Declined, Draws, beyond_kernel
 from causalimpute.inference.sampling import check_size, sample
 from causalimpute.parallel import serial_blas
 from causalimpute.posterior import Run, Settings
 
 _LEAST_DRAWS = 1000  # that are made, so that their mixing can be judged
-_MOST_STEPS, _MOST_THINNING = 10, 8
+_MOST_STEPS, _MOST_ROUNDS = 10, 24
 _LOST = 7.0  # an error in a path's energy which shows that its steps were too long
-_ENOUGH, _BEARABLE = 0.2, 0.1  # effective draws for each that is kept
+_FIT_TO_STEER, _STEERED_STEPS = 0.6, 4  # the SD of a cubic's error, and the steps along it
+_ENOUGH = 0.25  # effective draws for each that is kept
 
 
 def sample_strata(spec: StrataSpec, settings: Settings, progressbar: bool) -> Run:
@@ -70,33 +74,66 @@ def _sample_in_numpy(
 def _draw(
     density: Density, size: int, rng: np.random.Generator, label: str | None
 ) -> tuple[Array, Array]:
-    """Positions and chances of acceptance from many short chains, end to end.
-
-    A mixture has longer tails than a regression, so the chains run on until enough of their draws
-    are effective, and are then thinned.
-    """
+    """Positions and chances of acceptance, by the cheapest target that gives the posterior."""
     modes, count = find_modes(density, rng), max(round(1.5 * math.sqrt(size)), 64, density.size)
-    if several := len(modes.centres) > 1:
-        chains = Chains(modes.folded, np.zeros(density.size), np.eye(density.size), count, rng)
-    else:
-        chains = Chains(density.evaluate, modes.centres[0], modes.spreads[0], count, rng)
-    _warm_up(chains)
-    length, paths, errors = math.ceil(size / count), [], []
-    for thinning in range(1, _MOST_THINNING + 1):
+    centre, spread = modes.centres[0], modes.spreads[0]
+
+    def run(target: Target, unfold: Callable[[Array], Array] = np.asarray) -> tuple[Array, Array]:
+        _warm_up(chains := Chains(target, centre, spread, count, rng))
+        return _sample(chains, unfold, size, label)
+
+    if len(modes.centres) > 1:
+        centre, spread = np.zeros(density.size), np.eye(density.size)
+        return run(modes.folded, lambda z: modes.unfolded(z, rng))
+    if (cubic := fit_cubic(density, centre, spread, rng)) is None:
+        return run(density.evaluate)
+    error = cubic.error(density, centre + rng.standard_normal((count, density.size)) @ spread)
+    if error <= negligible_error(size):
+        position, acceptance = run(cubic.evaluate)
+        if cubic.error(density, position) <= negligible_error(size):
+            return position, acceptance
+
+    def steered(position: Array, value: bool) -> tuple[Array, Array]:
+        height, gradient = cubic.evaluate(position)
+        return density.height(position) if value else height, gradient
+
+    if error < _FIT_TO_STEER:
+        # No number of steps mends the cubic's own error, so there is nothing to tune.
+        chains = Chains(steered, centre, spread, count, rng)
+        chains.steps = _STEERED_STEPS
+        errors = chains.run(6)[-1][2:]
+        if np.mean(errors > _LOST) < 0.005 and np.exp(-np.maximum(errors, 0)).mean() > 0.7:
+            return _sample(chains, np.asarray, size, label)
+    return run(density.evaluate)
+
+
+def _sample(
+    chains: Chains, unfold: Callable[[Array], Array], size: int, label: str | None
+) -> tuple[Array, Array]:
+    """The chains end to end, run on and thinned until enough of their draws are effective.
+
+    Draws that never get there are still given, and the fit then warns of them. With few compliers
+    the posterior is a funnel, in which NUTS takes longer and does worse.
+    """
+    length, paths, errors = math.ceil(size / len(chains.z)), [], []
+    for rounds in range(1, _MOST_ROUNDS + 1):
         z, _, _, error = chains.run(length, label)
         paths.append(chains.centre + z @ chains.spread)
         errors.append(error)
-        kept, error = (
-            np.concatenate(np.vstack(a)[::thinning].swapaxes(0, 1)) for a in (paths, errors)
-        )
-        position = modes.unfolded(kept, rng) if several else kept
-        effective = diagnose(position, 1)["ess"].fillna(0).min() / len(position)
-        enough = effective > max(_ENOUGH, 1.5 * MIN_ESS / size)
-        if enough or effective * _MOST_THINNING / thinning < _BEARABLE:
+        thinning = rounds - rounds // 4  # slow chains are also slow to forget their start
+        kept, error = (np.vstack(a)[::thinning][-length:].swapaxes(0, 1) for a in (paths, errors))
+        position = unfold(np.concatenate(kept))
+        effective = _effective_share(position.reshape(kept.shape))
+        hopeless = rounds >= 4 and effective * _MOST_ROUNDS / rounds < _ENOUGH / 2
+        if effective > max(_ENOUGH, 1.5 * MIN_ESS / size) or hopeless:
             break
-    if effective < _BEARABLE:
-        raise Declined("its posterior is too far from normal")
-    return position, np.exp(-np.maximum(error, 0))
+    return position, np.exp(-np.maximum(error.ravel(), 0))
+
+
+def _effective_share(draws: Array) -> float:
+    """Of (chains, draws, parameters), the least that the spread of the chains' means implies."""
+    between = draws.shape[1] * draws.mean(axis=1).var(axis=0, ddof=1)
+    return float(np.min(np.nan_to_num(draws.var(axis=(0, 1)) / between)))
 
 
 def _warm_up(chains: Chains) -> None:

@@ -76,7 +76,7 @@ class StrataSpec(Spec):
                     f"{name!r} to give priors to. Remove that key."
                 )
             components[name] = components[name].with_priors(own)
-            _refuse_priors(components[name])
+            _refuse_improper(components[name])
         return self.of(components, self.exclusion)
 
     @property
@@ -108,11 +108,6 @@ def build_strata_spec(
     design: Design, chosen: Family | None, variance: str, exclusion: bool
 ) -> StrataSpec:
     """The mixture under its default priors, which start from those of an ordinary model."""
-    if design.surfaces:
-        raise CausalImputeError(
-            "received= takes no s() or flex() term. Write curves as bs(x, df=4) or poly(x, 2): "
-            "cace() is right whatever the formula."
-        )
     designs.refuse_no_compliers(design)
     designs.refuse_unseen_strata(design)
     plain = build_spec(design, chosen, variance)
@@ -151,12 +146,7 @@ def _for_mixture(regression: Regression, name: str, by_arm: bool) -> Regression:
     return replace(regression, coefficients=beta, scalars=scalars)
 
 
-def _refuse_priors(spec: Spec) -> None:
-    if spec.effect_priors:
-        raise CausalImputeError(
-            f"With received=, there is no prior on {spec.effect_priors[0].kind!r}. Give one to the "
-            f"compliers' coefficient, with the key {spec.design.treatment!r}."
-        )
+def _refuse_improper(spec: Spec) -> None:
     if not all(p.proper for r in spec.regressions for p in r.coefficients.priors):
         raise CausalImputeError(
             "With received=, every prior must be proper: under a flat one a stratum could be moved "

@@ -12,7 +12,6 @@ from tests.compliance.trials import VITAMIN_A, trial
 def _ours(formula, data, **options):
     start = time.process_time()
     res = ci.Model(formula, data, received="took", **options).fit(random_seed=1)
-    res.cace()
     return time.process_time() - start, _least_ess(res.idata)
 
 
@@ -63,7 +62,9 @@ def mixture():
         data = trial(np.random.default_rng(size), size, always=0.4)
         seconds, ess = _ours("y ~ assigned * x", data)
         compiling, sampling, theirs = _theirs(data, chains)
-        print(f"{size:,} rows: ours {seconds:.2f} s, ESS {ess:.0f}. PyMC compiles in {compiling:.1f} s.")
+        print(
+            f"{size:,} rows: ours {seconds:.2f} s, ESS {ess:.0f}; PyMC compiles {compiling:.1f} s"
+        )
         work = f"Noncompliance, {size:,} rows: 1,000 effective draws"
         peer = "PyMC with nutpie, compiling left out"
         rows.append((work, 1000 * seconds / ess, peer, 1000 * sampling / theirs, 5))
@@ -72,4 +73,7 @@ def mixture():
         _ours("survived ~ assigned", data, weights=weights)[0]
         for data, weights in ((units, None), (VITAMIN_A, "n"))
     )
-    return [*rows, ("Vitamin A, 23,682 rows: fit and CACE", expanded, "Its six rows", counted, 0.5)]
+    return [
+        *rows,
+        ("Vitamin A, 23,682 rows: build and fit", expanded, "Its six rows", counted, 0.5),
+    ]

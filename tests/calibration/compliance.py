@@ -76,7 +76,9 @@ def population_intervals(scenario, replications):
     ends = []
     for rng in streams(scenario.name, replications):
         with suppress(ci.CausalImputeError):  # by chance, take-up was no higher under assignment
-            model = ci.Model(scenario.formula, scenario.draw(rng), received="took", **scenario.options)
+            model = ci.Model(
+                scenario.formula, scenario.draw(rng), received="took", **scenario.options
+            )
             draws = wald(Sets(model._spec.design, False), 2000, int(rng.integers(2**32))).effect
             ends.append(np.quantile(draws, [0.025, 0.975]))
     return np.transpose(ends)
