@@ -47,8 +47,8 @@ class Fitted(AverageEffects):
         --------
         >>> data = nsw.assign(took=nsw.treat * (nsw.index % 4 > 0))
         >>> res = ci.Model("re78 ~ treat", data, received="took").fit(random_seed=1)
-        >>> round(res.cace().mean, -2), round(res.strata().mean["complier"], 2)
-        (2400.0, 0.75)
+        >>> round(res.cace().mean, -2), res.strata().mean.round(2).tolist()
+        (2400.0, [0.75, 0.25, 0.0])
         """
         return self.compliance.cace(target, by, self.review)
 

@@ -25,6 +25,24 @@ def test_the_compliers_covariates(two_sided):
     assert res.compliers().plot().get_title() == "Who complies"
 
 
+def test_who_complies_counts_units_and_ignores_the_outcome():
+    data = pd.DataFrame(
+        [
+            (0, 0, 0, 500),
+            (0, 0, 1, 500),
+            (1, 0, 0, 100),
+            (1, 0, 1, 300),
+            (1, 1, 0, 400),
+            (1, 1, 1, 200),
+        ],
+        columns=["assigned", "took", "old", "n"],
+    )
+    data = pd.concat([data.assign(y=0), data.assign(y=1)])
+    res = ci.Model("y ~ assigned + old", data, received="took", weights="n").fit(random_seed=1)
+    frame = res.compliers().to_frame().set_index("stratum")
+    np.testing.assert_allclose(frame["mean"], [1 / 2, 1 / 3, 3 / 4], atol=0.002)
+
+
 def test_a_direct_effect_is_taken_off_the_others_outcomes(vitamin_a):
     curve, itt = vitamin_a.exclusion_sensitivity([0, 0.002, 0.01]), vitamin_a.ate().mean
     expected = (itt - 0.2 * curve.direct_effects) / 0.8
