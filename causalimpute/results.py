@@ -210,13 +210,13 @@ class Results(Fitted, Reported):
 
     def compute_prior(self, draws: int = 2000) -> xr.DataTree:
         """Add draws from the priors, with their ``ate``, to `idata`, and return the tree."""
-        posterior = self._posterior("compute_prior()", "Use pm.sample_prior_predictive.")
+        posterior = self._parameters("compute_prior()", "Use pm.sample_prior_predictive.")
         self.idata["prior"] = prior_group(posterior, draws)
         return self.idata
 
     def compute_posterior_predictive(self) -> xr.DataTree:
         """Add replications of the observed outcomes to `idata`, and return the tree."""
-        self._posterior("compute_posterior_predictive()", "Use pm.sample_posterior_predictive.")
+        self._parameters("compute_posterior_predictive()", "Use pm.sample_posterior_predictive.")
         self.idata["posterior_predictive"] = predictive_group(self.outcome_model)
         return self.idata
 

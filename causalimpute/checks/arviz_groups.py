@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from causalimpute.arrays import Array, Stream, generator
+from causalimpute.compliance.routes import fit_of
 from causalimpute.effects.contrasts import Contrasts
 from causalimpute.effects.expected import UNITS_FOR_THE_PRIOR, expected_means
 from causalimpute.estimate import Estimate, labelled_draws
@@ -27,7 +28,8 @@ def effect_variable(effect: Estimate) -> xr.DataArray:
 
 
 def prior_group(posterior: Posterior, draws: int) -> xr.Dataset:
-    prior = draw_prior(posterior.spec, check_count("draws", draws, least=100), posterior.seed)
+    drawn = draw_prior(posterior.spec, check_count("draws", draws, least=100), posterior.seed)
+    prior = fit_of(drawn.spec, drawn.run)
     with np.errstate(all="ignore"):  # a heavy-tailed prior can overflow a link
         contrasts = Contrasts(
             prior,
@@ -36,7 +38,7 @@ def prior_group(posterior: Posterior, draws: int) -> xr.Dataset:
             finite=False,
         )
         effect = effect_variable(contrasts.difference("ATE", None, None))
-    return to_datatree(prior)["posterior"].to_dataset().assign({EFFECT: effect})
+    return to_datatree(drawn)["posterior"].to_dataset().assign({EFFECT: effect})
 
 
 def predictive_group(model: OutcomeModel) -> xr.Dataset:

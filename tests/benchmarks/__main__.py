@@ -2,7 +2,15 @@
 
 import argparse
 
-from tests.benchmarks import calls, families, model_free, partitioned, peers, sensitivity, shapes
+from tests.benchmarks import (
+    calls,
+    families,
+    model_free,
+    partitioned,
+    peers,
+    sensitivity,
+    shapes,
+)
 
 SECTIONS = {
     "nsw": peers.nsw,

@@ -94,7 +94,7 @@ def finite_sample_coverage(family, compliers, replications):
     hits, warned = [], 0
     for rng in streams(f"{family}, {compliers} comply", replications):
         data = trial(rng, 400, family, compliers)
-        res, trouble = fit(ci.Model("y ~ assigned * x", data, received="took"), rng)
+        res, trouble = fit(ci.Model("y ~ assigned + x", data, received="took"), rng)
         with warnings.catch_warnings(action="ignore", category=ci.MisfitWarning):
             lower, upper = res.impute(0.5).cace().interval()
         hits.append(lower - 1e-12 <= complier_effect(data) <= upper + 1e-12)

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from tests.calibration import designs, generative, observational, scenarios, shapes
+from tests.calibration import compliance, designs, generative, observational, scenarios, shapes
 from tests.calibration.coverage import simulate_coverage, simulate_trial
 from tests.calibration.ranks import simulate_ranks, uniformity
 from tests.calibration.surveys import SURVEYS
@@ -84,6 +84,25 @@ def targeting_rows(populations, replications):
         }
 
 
+def complier_rows(replications):
+    for scenario in compliance.POPULATION:
+        hits, widths = compliance.population_coverage(scenario, replications)
+        yield {
+            "Data": scenario.name,
+            "Formula": f"`{scenario.formula}`",
+            "Experiments": len(hits),
+            "Covers": _percent(hits.mean()),
+            "Median width": f"{np.median(widths):.2f}",
+        }
+
+
+def finite_complier_rows(replications):
+    for family, compliers in compliance.FINITE_SAMPLE:
+        hits, warned = compliance.finite_sample_coverage(family, compliers, replications)
+        row = {"Family": family, "Comply": f"{compliers:.0%}", "Experiments": len(hits)}
+        yield row | {"Covers": _percent(hits.mean()), "Warned": warned}
+
+
 SECTIONS = {
     "misdescribed": partial(trial_rows, designs.MISDESCRIBED, 1000),
     "mixed": partial(trial_rows, designs.MIXED, 500),
@@ -102,6 +121,8 @@ SECTIONS = {
     "rho": partial(coverage_rows, scenarios.WRONG_RHO),
     "misspecified": partial(coverage_rows, scenarios.MISSPECIFIED),
     "binary": partial(coverage_rows, scenarios.BINARY),
+    "compliers": partial(complier_rows, 300),
+    "finite-compliers": partial(finite_complier_rows, 150),
     "shapes": partial(shapes.finite_sample, 300),
     "ordinal": partial(shapes.ordinal, 300),
     "censored": partial(shapes.censored_population, 400),

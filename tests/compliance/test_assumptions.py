@@ -102,6 +102,9 @@ def test_the_other_calls_of_a_fit(two_sided):
     assert res.params["complier[assigned]"] == pytest.approx(res.cace().mean, abs=0.1)
     assert set(res.idata["posterior"].data_vars) >= {"complier_beta", "share_never_beta"}
     assert res.power_sensitivity("cace").to_frame()["diagnosis"].iloc[0] == "ok"
+    replicated = res.thin(50).compute_posterior_predictive()["posterior_predictive"]["y"]
+    assert float(replicated.std()) == pytest.approx(data.y.std(), rel=0.05)
+    assert res.thin(5).compute_prior(100)["prior"]["ate"].std() > 10 * res.ate().sd
     narrow = {"narrow": {"assigned": ci.Prior("Normal", mu=0, sigma=0.01)}}
     found = res.prior_sensitivity(narrow, "cace")["narrow"]
     assert abs(found.params["complier[assigned]"]) < 0.05
