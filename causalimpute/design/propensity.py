@@ -78,6 +78,11 @@ class Propensity:
     def argument(self) -> dict[str, Any]:
         return {"propensity": self.terms}
 
+    @property
+    def bends(self) -> bool:
+        """Whether the score is more than a line in the basis."""
+        return bool(len(self.features.hinges) or len(self.features.pairs))
+
     def __str__(self) -> str:
         own = self.features
         counts = {"curve": len(set(own.hinges)), "product": len(own.pairs), "site": len(own.sites)}

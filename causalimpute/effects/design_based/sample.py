@@ -9,6 +9,7 @@ from scipy import sparse
 
 from causalimpute.arrays import Array
 from causalimpute.design import Design, Rows
+from causalimpute.design.propensity import Propensity
 from causalimpute.design.triangle import members_of, triangle
 from causalimpute.effects.design_based.assignment import Assignment
 
@@ -106,8 +107,8 @@ def widen(
     arms, x, maps = len(design.arms), sample.x, design.maps
     allowed = np.ones((arms, x.shape[1]), bool)
     added = [g.codes[:, None] == np.arange(1, g.count) for g in assignment.strata]
-    if design.propensity is not None:  # balance on it undoes the shrinkage of its curves
-        added.append(design.propensity.score(x))
+    if isinstance(design.propensity, Propensity) and design.propensity.bends:
+        added.append(_shared_score(design.propensity.score(x), sample.arm, arms))
     for columns in added:
         common = np.tile(np.eye(columns.shape[1]), (arms, 1, 1))
         x, maps = np.hstack([x, columns]), _block_diagonal(maps, common)
@@ -121,6 +122,15 @@ def allow_predictions(maps: Array, allowed: Array) -> tuple[Array, Array]:
     """For one more column for each arm, which only that arm uses."""
     own = np.eye(len(maps), dtype=bool)
     return _block_diagonal(maps, own[:, :, None]), np.hstack([allowed, own])
+
+
+def _shared_score(score: Array, arm: Array, arms: int) -> Array:
+    """Balance on the score undoes the shrinkage of its curves.
+
+    It is held to the range that all arms share, since no arm can show its slope beyond that.
+    """
+    ends = np.array([np.quantile(score[arm == k], [0, 1], axis=0) for k in range(arms)])
+    return np.clip(score, ends[:, 0].max(axis=0), ends[:, 1].min(axis=0))
 
 
 def _block_diagonal(first: Array, second: Array) -> Array:
