@@ -5,7 +5,6 @@ The model never sees the outcome, so it is part of the design, and is fitted onc
 
 from __future__ import annotations
 
-import itertools
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -21,8 +20,7 @@ from causalimpute.parallel import serial_blas
 MAX_COEFFICIENTS = 2_000
 _SLOPE_SD = 2.5  # of the log odds, for an SD of a covariate or for a dummy: it stops separation
 _KNOTS = np.linspace(0.05, 0.95, 7)
-_MOST_CURVES, _MOST_CROSSED = 40, 15  # covariates
-_MOST_SITES = 300
+_MOST_CURVES, _MOST_PRODUCTS, _MOST_SITES = 40, 30, 300
 _MIDDLE = 3.29  # SDs that hold 90% of a normal distribution
 _FARTHEST = 3.0  # SDs, at which a product's factors stop growing
 _ROWS_TO_SELECT_ON = 10_000  # of each arm
@@ -40,9 +38,12 @@ class Features:
     pairs: Array  # (products, 2): positions in `columns`
     sites: Array  # (dummies, 2): the position of a multilevel term, and the code of a group
 
+    def scaled(self, units: Units) -> Array:
+        return units.basis[:, self.columns] / self.scales
+
     def __call__(self, units: Units) -> Array:
         """Units of no known site are at an average one."""
-        z = units.basis[:, self.columns] / self.scales
+        z = self.scaled(units)
         first, second = (np.clip(z[:, j], -_FARTHEST, _FARTHEST) for j in self.pairs.T)
         bends = np.maximum(z[:, self.hinges] - self.knots, 0)
         dummies = np.zeros((len(z), len(self.sites)))
@@ -149,14 +150,37 @@ def fit_propensity(encoder: Encoder, rows: Rows, terms: bool | str) -> Propensit
     features = _linear(rows.units.basis, columns, chosen, weight[chosen])
     if terms is True:
         balanced = weight[chosen] / np.bincount(arm, weight[chosen])[arm]
-        features = _with_candidates(features, features(units)[:, 1:], balanced, others)
+        features = _with_hinges(features, features.scaled(units), balanced, others)
         features = replace(features, sites=_sites(rows, _MOST_SITES // others))
+    found = _selected(terms, features, units, arm, weight[chosen])
+    if terms is True and len(pairs := _likely_pairs(found, units, arm, weight[chosen])):
+        found = _selected(terms, replace(found.features, pairs=pairs), units, arm, weight[chosen])
+    thinning = np.log(np.bincount(rows.arm) / np.bincount(arm))
+    found.coefficients[0] += thinning[1:] - thinning[0]
+    return found.refitted(rows)
+
+
+def _selected(
+    terms: bool | str, features: Features, units: Units, arm: Array, weight: Array
+) -> Propensity:
     variance = np.where(features.groups > 0, 0.5, _SLOPE_SD**2)
     variance[0] = 100.0**2
-    kept, variance, start = select(features(units), arm, weight[chosen], variance, features.groups)
-    thinning = np.log(np.bincount(rows.arm) / np.bincount(arm))
-    start[0] += thinning[1:] - thinning[0]
-    return Propensity(terms, features.take(kept), variance, start).refitted(rows)
+    kept, variance, coefficients = select(features(units), arm, weight, variance, features.groups)
+    return Propensity(terms, features.take(kept), variance, coefficients)
+
+
+def _likely_pairs(fit: Propensity, units: Units, arm: Array, weight: Array) -> Array:
+    """The products whose score tests beat the largest that so many would give by chance."""
+    z = np.clip(fit.features.scaled(units), -_FARTHEST, _FARTHEST)
+    pairs = np.column_stack(np.triu_indices(z.shape[1], 1))
+    statistic = np.zeros((z.shape[1],) * 2)
+    for k, chance in enumerate(chances(fit.log_odds(units)).T[1:], 1):
+        score = (z.T * (weight * ((arm == k) - chance))) @ z
+        variance = (z.T**2 * (weight * chance * (1 - chance))) @ z**2
+        statistic = np.maximum(statistic, score**2 / (variance + 1))
+    statistic = statistic[tuple(pairs.T)]
+    best = np.argsort(-statistic, kind="stable")[:_MOST_PRODUCTS]
+    return pairs[best[statistic[best] > 2 * np.log(len(pairs) + 1)]]
 
 
 def _weights(rows: Rows) -> Array:
@@ -192,14 +216,12 @@ def _sites(rows: Rows, most: int) -> Array:
     return np.array(found, np.intp).reshape(-1, 2)
 
 
-def _with_candidates(features: Features, z: Array, weight: Array, others: int) -> Features:
-    """Hinges at quantiles in which the arms count alike, and if covariates are few, products."""
+def _with_hinges(features: Features, z: Array, weight: Array, others: int) -> Features:
+    """Hinges at quantiles in which the arms count alike."""
     bends = []
     for j, column in enumerate(z.T):
         knots = np.unique(np.quantile(column, _KNOTS, method="inverted_cdf", weights=weight))
         bends.append([(j, knot) for knot in knots if column.min() < knot < column.max()])
     curves = [own for own in bends if own][: max(_MOST_CURVES // others, 1)]
     hinges, knots = np.reshape([bend for own in curves for bend in own], (-1, 2)).T
-    crossed = range(z.shape[1] if z.shape[1] * np.sqrt(others) <= _MOST_CROSSED else 0)
-    pairs = np.array(list(itertools.combinations(crossed, 2)), np.intp).reshape(-1, 2)
-    return replace(features, hinges=hinges.astype(np.intp), knots=knots, pairs=pairs)
+    return replace(features, hinges=hinges.astype(np.intp), knots=knots)
