@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -127,6 +128,13 @@ class Rows:
         if self.follow_up is not None:
             arrays["follow_up"] = self.follow_up.take(rows)
         return replace(self, units=self.units.take(rows), data=self.data.iloc[rows], **arrays)
+
+    @cached_property
+    def alike(self) -> tuple[Array, Array, Array]:
+        """Sets of rows with one arm, outcome and covariates: their first rows, codes and units."""
+        y = self.recorded
+        first, code = self.units.distinct(self.arm, np.where(np.isnan(y), np.inf, y))
+        return first, code, np.bincount(code, self.count).astype(np.int64)
 
     def row_of_units(self) -> Array:
         units, width = int(self.sizes.sum()), self.units.basis.shape[1]

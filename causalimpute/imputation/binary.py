@@ -112,14 +112,12 @@ class PatternCounts(Totals):
 def _cells(design: Design) -> tuple[Array, Array, Array]:
     """In order of stratum: one row of each cell, each row's cell, and the cells' units."""
     if "binary cells" not in design.cache:
-        rows, first = design.rows, np.arange(len(design.rows.y))
-        stratum, code = rows.stratum(len(design.arms)), first
-        if design.size < _MOST_MERGED:
-            first, code = rows.units.distinct(2 * stratum + (rows.y == 1))
-        order = np.argsort(stratum[first], kind="stable")
-        code = np.argsort(order)[code]
-        sizes = np.bincount(code, rows.count).astype(np.int64)
-        design.cache["binary cells"] = first[order], code, sizes
+        rows = design.rows
+        first, code, sizes = rows.alike
+        if design.size >= _MOST_MERGED:
+            first, code, sizes = *[np.arange(len(code))] * 2, rows.sizes
+        order = np.lexsort([rows.arm[first], np.isnan(rows.y[first])])
+        design.cache["binary cells"] = first[order], np.argsort(order)[code], sizes[order]
     return design.cache["binary cells"]
 
 

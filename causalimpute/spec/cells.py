@@ -79,19 +79,29 @@ def cells_of(design: Design, family: Family, part: Part, factors: Array) -> Cell
         return Cells.none(design, whole)
     observed, sample = design.source.stand_ins, design.partitions and design.partitions.sample
     response = family.response(part, observed.recorded)
-    used = np.flatnonzero(~np.isnan(response)) if np.isnan(response).any() else slice(None)
+    kept, count = np.arange(len(response)), observed.sizes
+    if not conjugate:
+        kept, _, count = observed.alike
+    seen = ~np.isnan(response[kept])
+    kept, count = kept[seen], count[seen].astype(float)
+    used = slice(None) if len(kept) == len(response) else kept  # all the rows: spare the copy
     units, arm, y = observed.units.take(used), observed.arm[used], response[used]
-    count = None if observed.count is None else observed.count[used]
     units = units if part.takes_exposure else replace(units, offset=None)
     if not conjugate:
-        first, cell = units.distinct(arm, y)
-        kept = slice(None) if len(first) == len(y) else first  # all distinct: spare the copy
-        weight, exact = np.bincount(cell, count).astype(float), not sample or sample.complete
-        return Cells(units.take(kept), arm[kept], y[kept], weight, None if exact else whole)
+        if response is not observed.recorded:  # a hurdle's gate tells fewer outcomes apart
+            first, cell = units.distinct(arm, y)
+            if len(first) < len(y):
+                units, arm, y, count = (
+                    units.take(first),
+                    arm[first],
+                    y[first],
+                    np.bincount(cell, count),
+                )
+        return Cells(units, arm, y, count, None if not sample or sample.complete else whole)
     # Rows of one arm and one set of groups share their coefficients, so they reduce to a factor.
     first, cell = Units(units.basis[:, :1], None, units.groups).distinct(arm)
     rows = np.column_stack([units.basis, y if units.offset is None else y - units.offset])
-    if count is not None:
+    if observed.count is not None:
         rows *= np.sqrt(count)[:, None]
     members = members_of(cell, len(first))
     reduced = [triangle(rows[m]) if len(m) > rows.shape[1] else rows[m] for m in members]

@@ -105,6 +105,11 @@ def from_factors(
 
     def work(rows: Rows, subgroup: Array | None) -> list[Sums]:
         sample = Sample.plain(widened(rows), subgroup)
+        if rows is design.in_memory and subgroup is None and design.outcome_levels:
+            first, _, count = rows.alike  # which the fit has found, and are often few
+            sample = (
+                sample if len(first) == len(rows.y) else replace(sample.take(first), count=count)
+            )
         return [_unit_sums(influence, sample) for influence in influences]
 
     found = design.require_source().reduce(work, _add_each, subgroups)
