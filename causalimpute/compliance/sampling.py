@@ -132,6 +132,7 @@ def _sample(
 
 def _effective_share(draws: Array) -> float:
     """Of (chains, draws, parameters), the least that the spread of the chains' means implies."""
+    draws = np.concatenate([draws, np.abs(draws - draws.mean(axis=(0, 1)))], axis=2)  # and tails
     between = draws.shape[1] * draws.mean(axis=1).var(axis=0, ddof=1)
     return float(np.min(np.nan_to_num(draws.var(axis=(0, 1)) / between)))
 

@@ -6,6 +6,7 @@ from tests.benchmarks import (
     calls,
     families,
     model_free,
+    noncompliance,
     partitioned,
     peers,
     sensitivity,
@@ -35,6 +36,7 @@ SECTIONS = {
     "hurdle": families.hurdle,
     "repeated-rows": families.repeated_rows,
     "shapes": shapes.learnt_shapes,
+    "noncompliance": noncompliance.mixture,
     "calls-small": lambda: calls.other_calls(1000),
     "calls-large": lambda: calls.other_calls(200_000),
 }

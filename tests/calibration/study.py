@@ -122,7 +122,7 @@ SECTIONS = {
     "misspecified": partial(coverage_rows, scenarios.MISSPECIFIED),
     "binary": partial(coverage_rows, scenarios.BINARY),
     "compliers": partial(complier_rows, 300),
-    "finite-compliers": partial(finite_complier_rows, 150),
+    "finite-compliers": partial(finite_complier_rows, 200),
     "shapes": partial(shapes.finite_sample, 300),
     "ordinal": partial(shapes.ordinal, 300),
     "censored": partial(shapes.censored_population, 400),
