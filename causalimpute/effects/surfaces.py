@@ -14,6 +14,7 @@ from causalimpute.design.triangle import members_of
 from causalimpute.effects.design_based import MeanEstimates
 from causalimpute.effects.design_based.estimator import Estimator, Target
 from causalimpute.effects.design_based.sample import sum_by
+from causalimpute.families import Parameters, Part
 from causalimpute.outcome_model import OutcomeModel
 from causalimpute.parallel import map_threads, serial_blas
 from causalimpute.posterior import Posterior
@@ -21,6 +22,7 @@ from causalimpute.posterior import Posterior
 _ROWS = 512
 _EXACT_UNITS = 5_000  # in each set
 _HELD_OUT_VALUES, _FEWEST_DRAWS, _MOST_DRAWS = 4_000_000, 24, 400
+_LEAST_LEFT = 0.15  # one minus a leverage, which the draws measure too roughly below this
 _STEP = 1e-4
 
 
@@ -110,30 +112,44 @@ def held_out_predictions(model: OutcomeModel) -> Array | None:
     """Each unit's expected outcome under each arm, had its own not been seen: (units, arms).
 
     A surface fits some of its units' noise, so their plain residuals would understate the error.
-    The draws are reweighted to leave each unit out (truncated importance sampling). There are none
-    unless the model has flex().
+    There are none unless the model has flex().
     """
-    if not any(surface.flexible for surface in model.design.surfaces):
+    if not (isinstance(model, Posterior) and model.spec.regressions[0].is_flexible):
         return None
-    rows, arms = model.design.rows, range(len(model.design.arms))
+    rows, family = model.design.rows, model.family
     count = np.clip(_HELD_OUT_VALUES // len(rows.y), _FEWEST_DRAWS, _MOST_DRAWS)
     draws = np.unique(np.linspace(0, model.size - 1, count).astype(int))
     low, high = np.nanmin(rows.y), np.nanmax(rows.y)
-    margin = (high - low) * model.family.additive  # a log link can extrapolate without bound
+    margin = (high - low) * family.additive  # a log link can extrapolate without bound
 
     def work(block: slice) -> Array:
         units, y, arm = rows.units.take(block), rows.y[block], rows.arm[block]
-        by_arm, surprise = [], np.zeros((len(draws), len(y)))
-        for k in arms:
-            p = model.parameters(units, k, draws)
-            by_arm.append(np.clip(model.family.mean(p), low - margin, high + margin))
-            density = model.family.log_density(np.where(np.isnan(y), high, y), p)
-            surprise -= np.where((arm == k) & ~np.isnan(y), density, 0)
-        weight = np.exp(np.nan_to_num(surprise - surprise.max(axis=0)))
-        weight = np.minimum(weight, weight.mean(axis=0) * np.sqrt(len(draws)))
-        return np.column_stack([np.average(own, 0, weight) for own in by_arm])
+        by_arm = [dict(model.parameters(units, k, draws)) for k in range(len(model.design.arms))]
+        for part in family.parts:
+            shifts = _leaving_out(part, by_arm, family.response(part, y), arm)
+            for p, shift in zip(by_arm, shifts):
+                p[part.prefix + "eta"] = p[part.prefix + "eta"] + shift
+        means = (np.clip(family.mean(p), low - margin, high + margin) for p in by_arm)
+        return np.column_stack([own.mean(axis=0) for own in means])
 
     return np.concatenate(map_threads(work, blocks(len(rows.y), 4 * _ROWS), None))
+
+
+def _leaving_out(part: Part, by_arm: Sequence[Parameters], y: Array, arm: Array) -> Array:
+    """How each unit's linear predictors would move without its outcome: (arms, units).
+
+    It is one Newton step, and exact where the posterior is normal.
+    """
+    eta = np.stack([p[part.prefix + "eta"] for p in by_arm])
+    centre, unit = eta.mean(axis=1), np.arange(len(y))
+    eta -= centre[:, None]
+    covariance = np.mean(eta * eta[arm, :, unit].T, axis=1)
+    p = {"eta": centre[arm, unit]}
+    for name in (parameter.name for parameter in part.likelihood.parameters(1.0)):
+        p[name] = np.array([own[part.prefix + name].mean() for own in by_arm])[arm]
+    score, weight = part.likelihood.working(y, p)
+    left = np.maximum(1 - weight * covariance[arm, unit], _LEAST_LEFT)
+    return -covariance * np.nan_to_num(score / left)
 
 
 def augmented_estimates(
