@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
+from scipy import special
 
 from causalimpute import priors
 from causalimpute.arrays import Array
+from causalimpute.effects.expansion import negligible_error
 from causalimpute.exceptions import CausalImputeError
 from causalimpute.inference.convergence import diagnose
-from causalimpute.inference.sampler import Draws, Sampler
+from causalimpute.inference.sampler import Declined, Draws, Sampler
 from causalimpute.parallel import map_threads, serial_blas
 from causalimpute.posterior import Settings
 from causalimpute.spec import Regression
@@ -18,9 +23,12 @@ from causalimpute.surfaces.chain import Chain, Problem
 from causalimpute.surfaces.likelihood import Columns, Observations
 
 _SCANS, _DRAWS_PER_SCAN = 6, 4  # between updates of the scales, if there are features to select
-_WARM_UP = 8
+_WARM_UP = {True: 8, False: 30}  # updates of the scales, by whether there is a flex()
 _PILOTS, _PILOT_ROWS = 8, 20_000
-_AGREED, _MOST_DOUBLINGS = 1.007, 3
+_AGREED, _MOST_DOUBLINGS, _LEAST_TO_JUDGE = 1.007, 3, 500
+_LEAST_EFFECTIVE = 0.5  # draws after reweighting, for each one that is kept
+
+type _Sample = list[Array]  # one chain's coefficients, scales of the noise, and other scales
 
 
 def _obstacle(regression: Regression) -> str | None:
@@ -32,9 +40,7 @@ def _obstacle(regression: Regression) -> str | None:
         return "it has multilevel terms, or sigma="
     if regression.coefficients.other_than_normal:
         return "a coefficient's prior is neither normal nor flat"
-    if not (likelihood.conjugate or (regression.is_flexible and has_quadratic(likelihood))):
-        return "its likelihood is not Gaussian"
-    return None
+    return None if has_quadratic(likelihood) else "its family is not Gaussian, Bernoulli or Poisson"
 
 
 def refuse_other_samplers(regression: Regression, settings: Settings) -> None:
@@ -107,45 +113,79 @@ def _quadratic(setup: _Setup, rng: np.random.Generator) -> Problem:
     if data.likelihood.conjugate:
         return setup.problem(data)
     sample = data.take(np.sort(rng.permutation(len(data.y))[:_PILOT_ROWS]))
-    chain = None
-    for pilot in range(_PILOTS + (len(data.y) > _PILOT_ROWS)):
-        problem = setup.problem(sample)
-        chain = chain or setup.start(problem, rng)
-        chain.problem = problem
-        runs = [chain.advance(_SCANS, _DRAWS_PER_SCAN)[0] for _ in range(max(2 * pilot - 8, 2))]
-        sample = sample.recentred(setup.columns, draws := np.vstack(runs))
-        if pilot == _PILOTS - 1 and len(data.y) > _PILOT_ROWS:
-            sample = data.predicted(setup.columns, draws)
-    return setup.problem(sample)
+    chain = setup.start(setup.problem(sample), rng)
+    for pilot in range(_PILOTS):
+        # The last runs are longer, since their Monte Carlo error stays in the quadratic.
+        draws = np.vstack(
+            [chain.advance(_SCANS, _DRAWS_PER_SCAN)[0] for _ in range(max(2 * pilot - 8, 2))]
+        )
+        sample = sample.recentred(setup.columns, draws)
+        chain.problem = setup.problem(sample)
+    for _ in range(2 if len(data.y) > _PILOT_ROWS else 0):
+        draws = np.vstack([chain.advance(_SCANS, _DRAWS_PER_SCAN)[0] for _ in range(3)][1:])
+        chain.problem = setup.problem(data.predicted(setup.columns, draws))
+    return chain.problem
+
+
+def _run(chain: Chain, size: int, scans: int, draws: int) -> _Sample:
+    steps = [chain.advance(scans, draws) for _ in range(-(-size // (scans * draws)))]
+    return [np.vstack(part)[:size] for part in zip(*steps)]
+
+
+def _until_agreed(
+    chains: list[Chain], run: Callable[..., _Sample], size: int, label: str | None
+) -> list[_Sample]:
+    """While the chains disagree, they go on as long again and keep every other draw."""
+    found = map_threads(partial(run, size=size), chains, label)
+    for doubling in range(_MOST_DOUBLINGS if size >= _LEAST_TO_JUDGE else 0):
+        fixed = np.vstack([own[0][:, : chains[0].problem.fixed] for own in found])
+        if not diagnose(fixed, len(chains))["r_hat"].max() > _AGREED:
+            break
+        spacing = 2**doubling
+        more = map_threads(partial(run, size=size * spacing), chains, label)
+        found = [
+            [np.vstack([old, new[::spacing]])[::2] for old, new in zip(*both)]
+            for both in zip(found, more)
+        ]
+    return found
+
+
+def _made_exact(
+    setup: _Setup, problem: Problem, found: _Sample, rng: np.random.Generator
+) -> _Sample:
+    """Half of one chain's draws, resampled from the quadratic's posterior to the exact one."""
+    data, size = setup.linear.observations, len(found[0]) // 2
+
+    def error(draws: Array) -> Array:
+        point = np.column_stack([draws, -np.ones(len(draws))])
+        quadratic = -np.sum(point @ problem.sums[0] * point, axis=1) / 2
+        return data.exact(setup.columns, draws) - quadratic
+
+    if error(found[0][:: max(size // 16, 1)]).std() < negligible_error(size):
+        return [part[::2] for part in found]
+    weight = special.softmax(error(found[0]))
+    if not 1 / np.sum(weight**2) > _LEAST_EFFECTIVE * size:
+        raise Declined("its posterior is too far from normal")
+    chosen = np.searchsorted(np.cumsum(weight)[:-1], (np.arange(size) + rng.random()) / size)
+    return [part[chosen] for part in found]
 
 
 @serial_blas()
 def _draw(
     regression: Regression, settings: Settings, rng: np.random.Generator, label: str | None
 ) -> Draws:
-    setup = _Setup(regression)
+    setup, flexible = _Setup(regression), regression.is_flexible
     problem = _quadratic(setup, rng)
-    scans, draws = (_SCANS, _DRAWS_PER_SCAN) if len(problem.log_odds) else (1, 1)
+    # The many coefficients of flex() would leave too few draws with any weight.
+    copies = 1 if flexible or regression.part.likelihood.conjugate else 2
+    scans, draws = (_SCANS, _DRAWS_PER_SCAN) if len(problem.log_odds) else (1, 2 * copies)
+    run = partial(_run, scans=scans, draws=draws)
     chains = [setup.start(problem, own) for own in rng.spawn(settings.chains)]
-
-    def run(chain: Chain, size: int) -> list[Array]:
-        steps = [chain.advance(scans, draws) for _ in range(-(-size // (scans * draws)))]
-        return [np.vstack(part)[:size] for part in zip(*steps)]
-
-    warm_up = (settings.tune or _WARM_UP * (1 if regression.is_flexible else 5)) * scans * draws
-    found = map_threads(
-        lambda chain: run(chain, warm_up) and run(chain, settings.draws), chains, label
-    )
-    # Until the chains agree on the fixed coefficients, go on as long again and keep every other.
-    for doubling in range(_MOST_DOUBLINGS if settings.draws >= 500 else 0):
-        fixed = np.vstack([own[0][:, : problem.fixed] for own in found])
-        if not diagnose(fixed, settings.chains)["r_hat"].max() > _AGREED:
-            break
-        more = map_threads(lambda chain: run(chain, settings.draws << doubling), chains, label)  # noqa: B023
-        found = [
-            [np.vstack([old, new[:: 1 << doubling]])[::2] for old, new in zip(*both)]
-            for both in zip(found, more)
-        ]
+    warm_up = (settings.tune or _WARM_UP[flexible]) * scans * draws
+    map_threads(partial(run, size=warm_up), chains, None)
+    found = _until_agreed(chains, run, copies * settings.draws, label)
+    if copies > 1:
+        found = [_made_exact(setup, problem, own, rng) for own in found]
     values = setup.named(*(np.vstack(part) for part in zip(*found)))
     size = settings.draws * settings.chains
     return values, {"diverging": np.zeros(size, bool), "acceptance_rate": np.ones(size)}

@@ -72,7 +72,7 @@ class Chain:
         root = linalg.cholesky(precision, lower=True, check_finite=False)
         crossed = linalg.solve_triangular(root, crossed, lower=True, check_finite=False)
 
-        sparse = np.tile(self.sparse, (draws, 1))
+        sparse = np.tile(self.sparse, (max(scans, 1) * draws, 1))
         if scans and len(problem.log_odds):
             sparse = self._select(sums[always:, always:] - crossed.T @ crossed, scans, draws)
         whitened = crossed[:, -1] - sparse @ crossed[:, :-1].T
@@ -121,21 +121,9 @@ class Chain:
         problem, noise = self.problem, np.tile(self.noise, (len(coefficients), 1))
         weights = np.column_stack([coefficients, -np.ones(len(coefficients))])
         for k, prior in enumerate(problem.noise_priors):
-            sums, count = problem.sums[k], problem.counts[k]
-            squares = np.sum(weights @ sums * weights, axis=1, keepdims=True)
-            squares = np.maximum(squares, _LEAST_NOISE * sums[-1, -1])
-
-            def height(
-                x: Array, prior: LogPrior = prior, n: int = count, ss: Array = squares
-            ) -> Array:
-                return prior(x) - n * x - ss / 2 * np.exp(-2 * x)
-
-            # A proposal from the likelihood can jump far, and the lattice suits a sharp prior.
-            proposed = np.sqrt(squares[:, 0] / self.rng.chisquare(count, len(noise)))
-            ratio = prior(np.log(proposed)) - prior(np.log(noise[:, k]))
-            accepted = -self.rng.exponential(size=len(noise)) < ratio
-            noise[accepted, k] = proposed[accepted]
-            noise[:, k] = _move(height, noise[:, k], 0.4 / np.sqrt(count), self.rng)
+            squares = np.sum(weights @ problem.sums[k] * weights, axis=1)
+            squares = np.maximum(squares, _LEAST_NOISE * problem.sums[k, -1, -1])
+            noise[:, k] = _noise_scale(prior, noise[:, k], squares, problem.counts[k], self.rng)
         return noise
 
     def _draw_scales(self, coefficients: Array) -> None:
@@ -155,6 +143,20 @@ class Chain:
             precision = information + self.scales[b] ** -2.0
             noise = np.sqrt(precision) * rng.standard_normal(len(own))
             weights[own] = axes @ ((score + noise) / precision)
+
+
+def _noise_scale(
+    prior: LogPrior, scales: Array, squares: Array, count: float, rng: np.random.Generator
+) -> Array:
+    """A proposal from the likelihood can jump far, and the lattice then suits a sharp prior."""
+
+    def height(x: Array) -> Array:
+        return prior(x) - count * x - squares[:, None] / 2 * np.exp(-2 * x)
+
+    proposed = np.sqrt(squares / rng.chisquare(count, len(scales)))
+    ratio = prior(np.log(proposed)) - prior(np.log(scales))
+    scales = np.where(-rng.exponential(size=len(scales)) < ratio, proposed, scales)
+    return _move(height, scales, 0.4 / np.sqrt(count), rng)
 
 
 def _slab_scale(prior: LogPrior, scale: float, values: Array, rng: np.random.Generator) -> float:

@@ -89,6 +89,16 @@ class Observations:
         counts = np.bincount(self.arm, self.count, len(sums))
         return (sums.sum(axis=0)[None], counts.sum()[None]) if pooled else (sums, counts)
 
+    def exact(self, columns: Columns, draws: Array) -> Array:
+        """The log likelihood at each draw, up to a constant, of a family with no scale."""
+        total, loadings = np.zeros(len(draws)), [own @ draws.T for own in columns.maps]
+        for k, own in self._pieces():
+            rows = columns.of(self.row[own])
+            for some in blocks(len(draws), 64):
+                p = {"eta": loadings[k][:, some].T @ rows + self.offset[own]}
+                total[some] += self.likelihood.log_kernel(self.y[own], p, NUMPY) @ self.count[own]
+        return total
+
     def predicted(self, columns: Columns, draws: Array) -> Observations:
         """With the mean and variance that these draws of the coefficients give."""
         mean, variance = np.empty((2, len(self.y)))

@@ -67,8 +67,7 @@ class _Search:
         self.pool: list[Candidate] = []
         self.heights: dict[Product, float] = {}  # root mean squares where they are not zero
         self.chance, self.values = np.zeros((2, 0))
-        self.noise = np.full(max(len(setting.noise_priors), 1), setting.unit)
-        self.noise = self.noise if setting.noise_priors else np.ones(1)
+        self.noise = np.array([setting.unit] * len(setting.noise_priors) or [1.0])
         self.scales = setting.unit * np.array([0.1, 0.3, 0.3])
         self.latest: tuple[Columns, Array] | None = None  # the last round's columns and draws
 
@@ -160,9 +159,9 @@ class _Search:
         )
         chain = Chain(problem, self.noise, self.scales, self.values, self.rng)
         chain.advance(2, 1)
-        draws, chances = chain.advance(4, 4)[0], chain.chance
+        draws = chain.advance(4, 4)[0]
         self.noise, self.scales, self.values = chain.noise, chain.scales, chain.sparse
-        self.chance, self.latest = chances, (columns, draws)
+        self.chance, self.latest = chain.chance, (columns, draws)
         return data.recentred(columns, draws)
 
     def _layout(self, dense: Sequence[Product]) -> tuple[Features, Array, Array]:
@@ -203,19 +202,14 @@ class _Search:
         features, source, loadings = self._layout([*self.lines, *(p for r in random for p in r)])
         centre, variance = moments(features, setting.inputs, setting.count)
 
-        dense = []  # for each set of coefficients: its sources, loadings and blocks
-        patterns = [
-            np.ones(self.arms),
-            *departures(self.arms).T[: (self.arms - 1) * setting.crossed],
-        ]
+        dense = []  # for each block and pattern over the arms: its sources, loadings and blocks
+        patterns = [np.ones(self.arms), *(departures(self.arms).T if setting.crossed else ())]
         for position, pattern in enumerate(patterns):
             role = min(position, 1)
-            own = len(lines) + role * _RANDOM_FEATURES + np.arange(_RANDOM_FEATURES)
-            size = np.full(len(own), max(variance[own].sum(), 1.0) ** -0.5)
-            for block, places, sizes in (
-                (_SLOPES, lines, self._slope_loadings()),
-                (_REMAINDER, own, size),
-            ):
+            remainder = len(lines) + role * _RANDOM_FEATURES + np.arange(_RANDOM_FEATURES)
+            equal = np.full(len(remainder), max(variance[remainder].sum(), 1.0) ** -0.5)
+            sets = {_SLOPES: (lines, self._slope_loadings()), _REMAINDER: (remainder, equal)}
+            for block, (places, sizes) in sets.items():
                 blocks = np.full(len(places), role * len(BLOCKS) + block)
                 dense.append((places, np.outer(pattern, sizes), blocks))
         roles = np.array([candidate.arm != EVERY_ARM for candidate in self.pool], np.intp)

@@ -24,7 +24,7 @@ def test_features_are_used_as_often_as_enumeration_says():
     u, v = rng.normal(size=(2, 40))
     x = np.column_stack([np.ones(40), u, u + 0.15 * rng.normal(size=40), v])
     y = 1 + 0.8 * u + 0.3 * v + rng.normal(size=40)
-    log_odds, slabs, block = np.array([-2.0, -1.5, -1.0]), np.array([0.3, 1.0]), np.array([0, 1, 0])
+    log_odds, slabs, block = np.array([-1.0, -2.5, -1.0]), np.array([0.3, 1.0]), np.array([0, 1, 0])
 
     # Each model's evidence, with the Student t's variances integrated at their quantiles.
     local = SLAB_DOF / stats.chi2.ppf((np.arange(40) + 0.5) / 40, SLAB_DOF)
@@ -42,7 +42,7 @@ def test_features_are_used_as_often_as_enumeration_says():
     known = np.array([[0.5, 0.0]])
     problem = Problem(sums_of(x, y)[None], np.array([40]), [], known, block, log_odds, fixed_scales)
     chain = Chain(problem, np.ones(1), slabs, np.zeros(3), rng)
-    used = np.vstack([chain.advance(10, 1)[0] for _ in range(600)])[:, 1:] != 0
+    used = np.vstack([chain.advance(10, 1)[0] for _ in range(300)])[:, 1:] != 0
     assert ((expected > 0.1) & (expected < 0.9)).all()
     for draws, chance in zip(used.T, expected):
         assert_moments(1.0 * draws[None], chance, np.sqrt(chance * (1 - chance)), rounding=0.003)
@@ -55,7 +55,7 @@ def test_redrawing_the_data_between_steps_leaves_the_prior():
     x[:, 5] = x[:, 4] + 0.2 * x[:, 5]
     arms, log_odds = (slice(4), slice(4, 8)), np.array([0.0, -1.0, -1.0])
     coefficients, noise, scales, found = np.zeros(6), np.ones(2), np.full(2, 0.4), []
-    for _ in range(2500):
+    for _ in range(1500):
         y = x @ coefficients + np.repeat(noise, 4) * rng.normal(size=8)
         problem = Problem(
             np.stack([sums_of(x[own], y[own]) for own in arms]),

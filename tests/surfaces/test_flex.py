@@ -51,7 +51,8 @@ def test_it_predicts_new_units_effects(steps):
 def test_the_chains_agree_on_the_average_effects(steps):
     draws = [np.ravel(f("conditional").draws) for f in (steps[1].ate, steps[1].att)]
     table = diagnose(np.column_stack(draws), 4)
-    assert table.r_hat.max() < 1.01 and table.ess.min() > 1000
+    assert table.r_hat.max() < 1.01
+    assert table.ess.min() > 1000
 
 
 def test_importance_is_each_covariates_total_effect(steps):
@@ -61,7 +62,8 @@ def test_importance_is_each_covariates_total_effect(steps):
     assert baseline[["b", "c"]].to_numpy() == pytest.approx(1.5, abs=0.2)
     assert effect["d"] == pytest.approx(1, abs=0.15)
     assert max(baseline.drop(list("abc")).max(), effect.drop("d").max()) < 0.2
-    assert "(propensity score)" in repr(found) and found.plot().get_title() == "What moves y"
+    assert "(propensity score)" in repr(found)
+    assert found.plot().get_title() == "What moves y"
 
 
 def test_it_saves_and_loads(steps, tmp_path):
@@ -113,7 +115,7 @@ def test_a_third_arm_and_a_categorical_have_effects_of_their_own():
     data = pd.DataFrame({"z": rng.integers(0, 3, 900), "g": rng.choice(list("abcd"), 900)})
     effect = 3.0 * (data.g == "a")  # the reference level
     data = data.assign(x=rng.normal(size=900), y=(data.z == 2) * effect + rng.normal(size=900))
-    units = fit(data).predict()
+    units = fit(data, treatment="z").predict()
     assert np.sqrt(np.mean((units["effect[2]"] - effect) ** 2)) < 0.3
     assert np.sqrt(np.mean(units["effect[1]"] ** 2)) < 0.25
 

@@ -30,7 +30,7 @@ PLAIN = DATA.drop(columns="took")
         ("treat * flex(.)", ["treat"], ["x", "a b", "g"], True),
         ("treat:flex(. - g)", ["treat"], ["x", "a b"], True),
         ("flex(`a b`, C(g, levels=['c', 'a', 'b'])) + treat", ["treat"], ["a b", "C(g"], False),
-        ("treat + flex(x, g) + treat:flex(g, x)", ["treat"], ["g", "x"], True),
+        ("treat + flex(x, g) + treat:flex(g, x)", ["treat"], ["x", "g"], True),
         ("treat * s(x)", ["treat", "x", "treat:x"], ["x"], True),
         ("treat + x + s( x )", ["treat", "x"], ["x"], False),
         ("treat + s(np.exp(x))", ["treat", "np.exp(x)"], ["np.exp(x)"], False),
@@ -39,13 +39,15 @@ PLAIN = DATA.drop(columns="took")
 def test_spellings(right, coefs, covariates, crossed):
     design = build_design(f"y ~ {right}", PLAIN, Options())
     (surface,) = design.surfaces
-    assert list(design.coefs[1:]) == coefs and surface.crossed == crossed
+    assert list(design.coefs[1:]) == coefs
+    assert surface.crossed == crossed
     assert [name.split(",")[0] for name in dict.fromkeys(surface.covariates)] == covariates
 
 
 def test_the_callers_own_function_called_s_is_still_used():
     design = build_design("y ~ treat + s(x)", PLAIN, Options(context={"s": np.sin}))
-    assert design.coefs[-1] == "s(x)" and not design.surfaces
+    assert design.coefs[-1] == "s(x)"
+    assert not design.surfaces
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from scipy import special
 import causalimpute as ci
 from causalimpute import priors
 from causalimpute.surfaces.splines import Spline
-from tests.monte_carlo import assert_moments
+from tests.monte_carlo import assert_moments, assert_same_posterior
 
 pytestmark = pytest.mark.filterwarnings("ignore::causalimpute.ConvergenceWarning")
 
@@ -49,7 +49,8 @@ def test_intervals_widen_beyond_the_data_faster_than_a_lines(curved):
     found = curved.predict(pd.DataFrame({"x": [0, 2, 3, 4, 6, -3]}))
     width = (found.y0_upper - found.y0_lower).to_numpy()
     assert (np.diff(width[:5]) > 0).all()
-    assert width[4] > 2.2 * width[3] and width[5] > 10 * width[0]
+    assert width[4] > 2.2 * width[3]
+    assert width[5] > 10 * width[0]
 
 
 def test_a_straight_line_is_left_nearly_straight():
@@ -86,14 +87,18 @@ def test_the_posterior_is_that_of_quadrature_over_both_scales():
         assert_moments(found, weight @ first, np.sqrt(weight @ second - (weight @ first) ** 2))
 
 
-def test_another_family_is_fitted_through_the_pymc_model():
-    rng = np.random.default_rng(3)
-    data = trial(np.cos, np.sin, size=300)
-    rate = np.exp(2 + np.sin(2 * data.x) + data.treat * 0.5 * np.cos(2 * data.x))
-    res = fit("y ~ treat * s(x)", data.assign(y=rng.poisson(rate)), family="poisson")
-    assert res.sampler == "pymc"
-    assert np.sqrt(np.mean(np.log(res.fittedvalues / rate) ** 2)) < 0.12
-    assert res.ate("conditional").mean == pytest.approx(res.predict()["effect"].mean())
+def test_counts_have_the_posterior_of_the_pymc_model():
+    data = trial(np.cos, np.sin, size=200)
+    rate = np.exp(0.5 + np.sin(1.5 * data.x) + data.treat * 0.5 * np.cos(data.x))
+    data["y"] = np.random.default_rng(3).poisson(rate)
+    model = ci.Model("y ~ treat * s(x)", data, family="poisson")
+    quick = model.fit(500, 2, random_seed=1)
+    general = model.fit(500, 2, random_seed=1, sampler="pymc", tune=200, target_accept=0.9)
+    assert quick.sampler == "gibbs"
+    assert np.sqrt(np.mean(np.log(quick.fittedvalues / rate) ** 2)) < 0.2
+    for name in "beta", "surface1_sd":
+        assert_same_posterior(*(res.idata["posterior"][name] for res in (quick, general)))
+    assert_same_posterior(*(res.ate("conditional").draws for res in (quick, general)))
 
 
 @settings(max_examples=25, deadline=None, derandomize=True)
