@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from causalimpute.arrays import blocks
@@ -16,6 +18,7 @@ type DaskFrame = Any
 type Delayed = Any
 
 _FAN_IN = 8
+_HOLE, _SMALL_BLOCK = 48_000_000, 120_000  # bytes. A larger block would not come from the heap
 
 
 def project(data: DaskFrame, names: Sequence[str]) -> DaskFrame:
@@ -79,8 +82,20 @@ def _key(work: Callable[..., Any]) -> str:
     return f"causalimpute-{work.__name__.strip('_')}-{uuid.uuid4().hex}"
 
 
+@contextmanager
+def _reused_memory() -> Iterator[None]:
+    """Leave a hole in the heap for temporary arrays.
+
+    Dask's workers tell malloc to hand freed memory straight back, so that every temporary would
+    cost more in page faults than in arithmetic. What lies under a block in use cannot go back.
+    """
+    small_blocks = [np.empty(_SMALL_BLOCK, np.uint8) for _ in range(_HOLE // _SMALL_BLOCK)]
+    del small_blocks[:-1]
+    yield
+
+
 def _run(work: Callable[..., Any], *arguments: Any) -> Any:
-    with one_thread():  # the scheduler already keeps every core busy
+    with one_thread(), _reused_memory():  # the scheduler already keeps every core busy
         return work(*arguments)
 
 

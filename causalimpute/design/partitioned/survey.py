@@ -34,6 +34,7 @@ from causalimpute.exceptions import CausalImputeError
 
 _STRATA = 2 * (MAX_ARMS + 1)  # one more arm stands for all that are too many
 _ORDINARY_ROWS = 200
+_FEW = 8
 _ROWS_PER_STRATUM = 50  # so that an arm is rare among the examples only if it is in the data
 
 
@@ -198,7 +199,13 @@ def _firsts(values: pd.Series | Array, most: int) -> Array:
     """Where each of the first `most` distinct values first appears."""
     column = pd.Series(values, copy=False)
     found = np.flatnonzero(~column.iloc[:1000].duplicated())
-    return (found if len(found) >= most else np.flatnonzero(~column.duplicated()))[:most]
+    if len(found) >= most:
+        return found[:most]
+    if len(found) <= _FEW and isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
+        array = column.to_numpy()  # comparisons are far quicker than hashing
+        if np.logical_or.reduce([array == array[i] for i in found], initial=False).all():
+            return found
+    return np.flatnonzero(~column.duplicated())[:most]
 
 
 def _first_members(stratum: Array) -> list[Array]:

@@ -110,14 +110,18 @@ class Basis:
         counts = _grid(self.degree, len(self.ranges)).counts
         moments: list = [0.0] * (self.degree + 1)
         good = np.empty(len(block.y), bool)
-        for rows in blocks(len(good), CACHED_VALUES // (8 * 4 ** len(self.ranges))):
+        for rows in blocks(len(good), CACHED_VALUES // (4 * 5 ** len(self.ranges))):
             piece = block.take(rows)
             direction, fitted, error = self.fit(piece)
             good[rows] = error <= allowed
             powers = np.split(np.where(good[rows], fitted * piece.weight, 0), np.cumsum(counts))
             moments[0] += powers[0].sum(axis=1)
-            for a, below in enumerate(_monomials(direction, self.degree - 1), 1):
-                moments[a] += (powers[a][:, None] * direction).reshape(-1, len(error)) @ below.T
+            # The higher powers, which take most of the time, are too small to need every digit.
+            single = direction.astype(np.float32)
+            lower = [np.ones((1, len(error))), direction, *_monomials(single, self.degree - 1)[2:]]
+            for a, below in enumerate(lower, 1):
+                terms = powers[a].astype(below.dtype)[:, None] * (direction if a < 3 else single)
+                moments[a] += (terms.reshape(-1, len(error)) @ below.T).astype(float)
         for a in range(2, self.degree + 1):
             moments[a] *= _level(len(self.root), a - 1)[2]
         return moments, block.take(np.flatnonzero(~good))
@@ -207,7 +211,7 @@ def _monomials(x: Array, degree: int) -> list[Array]:
             continue
         # More calls but no copies: each row of `x` times the lower products that begin no earlier.
         below, start = powers[-1], 0
-        powers.append(np.empty((len(parent), x.shape[1])))
+        powers.append(np.empty((len(parent), x.shape[1]), x.dtype))
         for j, row in enumerate(x):
             size = math.comb(len(x) - j + a - 2, a - 1)
             np.multiply(below[-size:], row, out=powers[-1][start : start + size])
