@@ -205,8 +205,7 @@ class Density:
 
     def _blocks(self, most: int | None) -> list[Block]:
         rows, family = self.spec.design.rows, self.spec.family.outcome
-        first, cell = rows.units.distinct(rows.arm, np.nan_to_num(rows.y), np.isnan(rows.y))
-        weight = np.bincount(cell, rows.count).astype(float)
+        first, weight = rows.alike[0], rows.alike[2].astype(float)
         responses = [family.response(part, rows.y[first]) for part in family.parts]
         kind = 2 * rows.arm[first] + received(self.spec.design)[first]
         for response in responses:  # a missing outcome, or a hurdle's zero, has fewer factors

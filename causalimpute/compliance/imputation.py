@@ -77,7 +77,7 @@ class StrataImputation(Imputation):
 def _chances(model: StrataPosterior) -> Array:
     """Each row's posterior probability of each stratum: (rows, strata)."""
     rows, draws = model.design.rows, model.spaced(-(-_DRAWS_FOR_CHANCES // model.chains))
-    first, cell = rows.units.distinct(rows.stratum(2), np.nan_to_num(rows.y))
+    first, cell, _ = rows.alike
     kind = 2 * rows.stratum(2)[first] + received(model.design)[first]
     chances = np.zeros((len(first), len(STRATA)))
 

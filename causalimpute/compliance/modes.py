@@ -14,7 +14,7 @@ from causalimpute.inference.sampler import Declined
 
 _STARTS = 10
 _ROWS = 5_000  # on which the modes are first sought
-_MOST_STEPS = 400
+_MOST_STEPS, _MOST_GUESSES = 400, 6
 _CLOSE = 1e-3  # the search ends within this many posterior SDs, squared, of a mode
 _VALLEY = 2.0  # a dip in the log density that chains cross with ease
 _NEGLIGIBLE = 1e-3  # of the largest mode's mass
@@ -81,7 +81,8 @@ def find_modes(density: Density, rng: np.random.Generator) -> Modes:
         (position,), (height,) = _climb(density, position[None].copy(), own)
         if found and not height > found[0][2] - np.linalg.slogdet(found[0][1])[1] - 5 * len(own):
             continue
-        if some is density or all(_is_across_a_valley(density, position, c) for c, *_ in found):
+        # A climb that stalled on the way can end, when resumed, at a mode that is already known.
+        if all(_is_across_a_valley(density, position, centre) for centre, *_ in found):
             own = _laplace(density, position, own)
             found.append((position, own, height + np.linalg.slogdet(own)[1]))
     if not found:
@@ -143,8 +144,17 @@ def _climb(density: Density, positions: Array, spread: Array) -> tuple[Array, Ar
 
 
 def _laplace(density: Density, mode: Array, spread: Array) -> Array:
-    """The spread that the curvature at a mode implies, by differences along a guess at it."""
-    gradients = density.evaluate(mode + 0.2 * np.vstack([spread, -spread]), False)[1] @ spread.T
-    hessian = np.subtract(*np.split(gradients, 2)) / 0.4
-    values, vectors = np.linalg.eigh(-(hessian + hessian.T) / 2)
-    return (vectors / np.sqrt(np.maximum(np.abs(values), 1e-6))).T @ spread
+    """The spread that the curvature at a mode implies, by differences along a guess at it.
+
+    A guess that is far too wide measures the curvature elsewhere, so each result is the next guess.
+    """
+    for _ in range(_MOST_GUESSES):
+        steps = 0.2 * np.vstack([spread, -spread])
+        gradients = density.evaluate(mode + steps, False)[1] @ spread.T
+        hessian = np.subtract(*np.split(gradients, 2)) / 0.4
+        values, vectors = np.linalg.eigh(-(hessian + hessian.T) / 2)
+        values = np.maximum(np.abs(values), 1e-6)
+        spread = (vectors / np.sqrt(values)).T @ spread
+        if values.min() > 1 / 4 and values.max() < 4:
+            break
+    return spread

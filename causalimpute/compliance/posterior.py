@@ -102,8 +102,7 @@ class StrataPosterior(OutcomeModel):
     def log_likelihood(self) -> Array:
         """Of all take-up and outcomes, in each draw."""
         rows, total = self.design.rows, np.zeros(self.size)
-        first, cell = rows.units.distinct(stratum := rows.stratum(2), np.nan_to_num(rows.y))
-        weight = np.bincount(cell, rows.count)
+        (first, _, weight), stratum = rows.alike, rows.stratum(2)
         for kind in np.unique(stratum):
             cells = stratum[first] == kind
 
