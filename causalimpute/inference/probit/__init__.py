@@ -7,7 +7,8 @@ or on large data a sample whose error is measured and found negligible.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy import special
@@ -18,6 +19,7 @@ from causalimpute.effects.expansion import draws_to_check, negligible_error
 from causalimpute.exceptions import CausalImputeError
 from causalimpute.families.ranks import Ranks
 from causalimpute.inference.glm.hamiltonian import sample_chains
+from causalimpute.inference.probit.coordinates import Coordinates
 from causalimpute.inference.probit.density import Density, log_posterior
 from causalimpute.inference.sampler import Declined, Draws, Sampler
 from causalimpute.inference.sites import RIDGE
@@ -28,12 +30,13 @@ from causalimpute.spec.terms import FixedEffects
 
 _STEERING_ROWS = 24  # of each kind in each arm
 _JUDGING_ROWS = 300
+_OTHER_FAMILY = "it is for the semiparametric and ordinal families"
 _BARRIER = 1.0  # the logarithm that the coordinates' Jacobian adds near zero
 
 
 def _obstacle(regression: Regression) -> str | None:
     if regression.part.likelihood.ranks is None:
-        return "it is for the semiparametric and ordinal families"
+        return _OTHER_FAMILY
     if not all(isinstance(term, FixedEffects) for term in regression.predictors[0].terms):
         return "it has multilevel or flexible terms"
     if regression.coefficients.other_than_normal:
@@ -86,26 +89,6 @@ def coefficient_spread(regression: Regression, ranks: Ranks) -> Array:
     return np.linalg.cholesky(_mode(density, plain, ranks, 1e-8)[1])[: density.width]
 
 
-@dataclass(frozen=True)
-class _Coordinates:
-    """Unbounded numbers in which the posterior is nearly normal.
-
-    A steepness is nearly a gamma variable, and so the square of a normal one, except near zero.
-    The coefficients are measured from where the steepnesses lead them.
-    """
-
-    scale: Array
-    follow: Array
-
-    def point(self, position: Array) -> tuple[Array, Array, Array]:
-        """With each steepness's slope in its coordinate, and the slope of that one's logarithm."""
-        x = position[:, -len(self.scale) :]
-        root, rate = np.logaddexp(0, x), special.expit(x)
-        steepness = self.scale * root**2
-        beta = position[:, : -len(self.scale)] + steepness @ self.follow
-        return np.hstack([beta, steepness]), 2 * self.scale * root * rate, rate / root + 1 - rate
-
-
 @serial_blas()
 @np.errstate(all="ignore")  # a path that overflows is rejected
 def _draw(
@@ -113,9 +96,7 @@ def _draw(
 ) -> Draws:
     ranks, size = regression.part.likelihood.ranks, settings.draws * settings.chains
     if ranks is None:
-        raise CausalImputeError(
-            "The probit sampler is for the semiparametric and ordinal families."
-        )
+        raise Declined(_OTHER_FAMILY)
     try:
         return _sample(regression, ranks, size, rng, label)
     except np.linalg.LinAlgError:
@@ -126,55 +107,34 @@ def _sample(
     regression: Regression, ranks: Ranks, size: int, rng: np.random.Generator, label: str | None
 ) -> Draws:
     exact = log_posterior(regression, ranks)
-    (mode, covariance), width = _mode(exact, regression, ranks), exact.width
-    own, steepness = covariance[width:, width:], mode[width:]
-    # Each root has about one SD to a unit of its coordinate.
-    root = steepness / np.sqrt(np.diag(own))
-    coordinates = _Coordinates(
-        steepness / root**2, np.linalg.solve(own, covariance[width:, :width])
-    )
-    centre = np.r_[mode[:width] - steepness @ coordinates.follow, root + np.log(-np.expm1(-root))]
-    jacobian = np.diag(np.r_[np.ones(width), 1 / coordinates.point(centre[None])[1][0]])
-    jacobian[width:, :width] = -coordinates.follow
-    spread = np.linalg.cholesky(covariance).T @ jacobian
+    mode, covariance = _mode(exact, regression, ranks)
+    coordinates, centre, spread = Coordinates.around(mode, covariance, exact.width)
 
-    def target(position: Array, value: bool) -> tuple[Array, Array]:
-        point, slope, bend = coordinates.point(position)
-        height, gradient = steering.evaluate(point)
-        if value:
-            height = judging.evaluate(point, sloped=False)[0] + np.log(slope).sum(axis=1)
-        gradient[:, width:] += gradient[:, :width] @ coordinates.follow.T
-        gradient[:, width:] *= slope
-        gradient[:, width:] += bend
-        return height, gradient
-
-    def is_accurate(position: Array, extremity: Array, checks: int) -> bool:
+    def is_accurate(judging: Density, position: Array, extremity: Array, checks: int) -> bool:
         chosen, weights = draws_to_check(extremity, checks)
-        point = coordinates.point(position[chosen])[0]
+        point = coordinates.point(position[chosen])
         error = judging.evaluate(point, False)[0] - exact.evaluate(point, False)[0]
         return bool(np.cov(error, aweights=weights, ddof=0) <= negligible_error(size) ** 2)
 
-    most = max((len(rows.weight) for rows in exact.intervals), default=0)
+    def run(judging: Density) -> list[Array]:
+        for guide in (steering, judging):
+            target = partial(coordinates.evaluate, guide, judging)
+            *found, mixed = sample_chains(target, centre, spread, size, rng, label)
+            if mixed:
+                return found
+        raise Declined("its posterior is too far from normal")
+
     steering, rows = exact.sampled(mode, covariance, _STEERING_ROWS, rng), _JUDGING_ROWS
-    while True:
-        whole, rows = most < 1.5 * rows, 3 * rows
-        judging = exact if whole else exact.sampled(mode, covariance, rows // 3, rng)
+    while any(len(own.weight) >= 1.5 * rows for own in exact.intervals):
+        judging, rows = exact.sampled(mode, covariance, rows, rng), 3 * rows
         z = rng.standard_normal((200, len(mode)))  # a first test, which can save a wasted run
-        if not whole and not is_accurate(centre + z @ spread, np.sum(z**2, axis=1), 8):
-            continue
-        position, height, acceptance, mixed = sample_chains(
-            target, centre, spread, size, rng, label
-        )
-        if not mixed and steering is not judging:
-            steering = judging
-            position, height, acceptance, mixed = sample_chains(
-                target, centre, spread, size, rng, label
-            )
-        if not mixed:
-            raise Declined("its posterior is too far from normal")
-        if whole or is_accurate(position, -height, 24):
-            break
-    beta, steepness = np.hsplit(coordinates.point(position[:size])[0], [width])
+        if is_accurate(judging, centre + z @ spread, np.sum(z**2, axis=1), checks=8):
+            position, height, acceptance = run(judging)
+            if is_accurate(judging, position, -height, checks=24):
+                break
+    else:
+        position, _, acceptance = run(exact)
+    beta, steepness = np.hsplit(coordinates.point(position[:size]), [exact.width])
     statistics = {"diverging": np.zeros(size, bool), "acceptance_rate": acceptance[:size]}
     return {"beta": beta, "steepness": steepness}, statistics
 
