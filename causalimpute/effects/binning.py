@@ -40,7 +40,7 @@ def binned_means(
             # A factor's first row is a bin's mean, and the others are its spread.
             factors = [
                 triangle(basis[own] * np.sqrt(mass[own, None] / mass[own].sum()))
-                for own in members_of(bins, bins.max() + 1)
+                for own in members_of(bins, int(bins.max()) + 1)
             ]
             scores = [coefficients @ factor.T for factor in factors]
             binned = {

@@ -231,8 +231,8 @@ def _shares(quantiles: Quantiles, events: list[Any], restrict: bool = True) -> A
         columns.append([values[own] for own in samples])
     # The errors at different points are correlated as the units' values are.
     normals = _generator(quantiles).standard_normal(shape)
-    for cell, (own, values) in enumerate(zip(samples, zip(*columns))):
-        covariance = np.cov(values, fweights=rows.sizes[own]) + 1e-12 * np.eye(len(events))
+    for cell, (own, sampled) in enumerate(zip(samples, zip(*columns))):
+        covariance = np.cov(sampled, fweights=rows.sizes[own]) + 1e-12 * np.eye(len(events))
         sd, at = np.sqrt(np.diag(covariance)), (..., *divmod(cell, quantiles.arms), slice(None))
         normals[at] = normals[at] @ psd_root(covariance / np.outer(sd, sd))
     shares = np.empty(shape[1:])

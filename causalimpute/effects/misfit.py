@@ -233,9 +233,12 @@ class Review:
             own = np.flatnonzero((rows.arm == k) & ~np.isnan(rows.y))
             p = model.parameters(rows.units.take(own), k, draws)
             y[:, own] = model.family.from_score(rng.standard_normal((count, len(own))), p)
-            for row in y if rows.follow_up is not None else ():
-                censored = rows.follow_up.take(own).censor_alike(row[own], rng)
-                row[own] = censored.restricted_means(sets.codes()[own], None)
+            if rows.follow_up is not None:
+                follow_up, subgroup = rows.follow_up.take(own), sets.codes()[own]
+                for row in y:
+                    row[own] = follow_up.censor_alike(row[own], rng).restricted_means(
+                        subgroup, None
+                    )
         estimators = [Estimator(sets.design, sets.subgroups, t, predictions) for t in sets.targets]
         return np.array([by_set([e.of(row).effect_variance for e in estimators]) for row in y])
 

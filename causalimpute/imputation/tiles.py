@@ -76,7 +76,7 @@ class Tiler:
         self.stratum, self.share, self.stream = stratum, share, stream
         self.family, self.arms = model.family, len(model.design.arms)
         self._gaussian: _Gaussian | None = None
-        self._censored = np.flatnonzero(y < 0) if model.design.horizon is not None else np.empty(0)
+        self._censored = np.flatnonzero(y < 0 if model.design.horizon is not None else [])
         linear, plain = model.linear, assumptions.noise and assumptions.shift is None
         if linear is not None and linear.sigma is not None and plain and not units.groups:
             columns = np.vstack([units.basis.T, np.nan_to_num(y)])

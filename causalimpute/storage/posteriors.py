@@ -54,8 +54,8 @@ def read(manifest: Json, design: Design, arrays: Arrays, family: Family | None =
     """A file holds no code, so a `family` of the user's own must be given again."""
     family, run, asked = _read_family(manifest, family), manifest["run"], manifest["settings"]
     if (entry := manifest.get("ranks")) is not None:
-        values, edges, knots = (arrays[entry[name]] for name in _RANKS)
-        ranks = Ranks(values, edges, knots, design.horizon is not None, entry["unit"])
+        outcomes, edges, knots = (arrays[entry[name]] for name in _RANKS)
+        ranks = Ranks(outcomes, edges, knots, design.horizon is not None, entry["unit"])
         family = replace(family, ranks=ranks)  # type: ignore[type-var]
     regressions = _read_regressions(manifest["parts"], design, family, arrays)
     settings = Settings(

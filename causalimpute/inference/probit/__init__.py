@@ -11,12 +11,10 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from scipy import special
 from scipy.linalg import solve_triangular
 
 from causalimpute.arrays import Array
 from causalimpute.effects.expansion import draws_to_check, negligible_error
-from causalimpute.exceptions import CausalImputeError
 from causalimpute.families.ranks import Ranks
 from causalimpute.inference.glm.hamiltonian import sample_chains
 from causalimpute.inference.probit.coordinates import Coordinates

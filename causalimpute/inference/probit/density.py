@@ -35,6 +35,10 @@ class Intervals:
         lower = None if self.lower is None else self.lower[rows]
         return Intervals(self.loading, self.upper[rows], lower, weight)
 
+    @property
+    def _ends(self) -> list[Array]:
+        return [self.upper] if self.lower is None else [self.upper, self.lower]
+
     def _scores(self, own: Array, rows: slice) -> tuple[list[Array], Array]:
         """The scores at the ends, and the log probabilities between them."""
         upper = own @ self.upper[rows].T
@@ -51,7 +55,7 @@ class Intervals:
         for rows in blocks(len(self.weight), max(_CACHED_VALUES // len(own), 64)):
             scores, mass = self._scores(own, rows)
             value += mass @ self.weight[rows]
-            for z, columns, sign in zip(scores * sloped, (self.upper, self.lower), (1, -1)):
+            for z, columns, sign in zip(scores * sloped, self._ends, (1, -1)):
                 gradient += sign * ((_hazard(z, mass) * self.weight[rows]) @ columns[rows])
         return value, gradient @ self.loading
 
@@ -60,7 +64,7 @@ class Intervals:
         for rows in blocks(len(self.weight), _ROWS_AT_ONCE):
             (scores, mass), weight = self._scores(self.loading @ point, rows), self.weight[rows]
             slopes = 0.0
-            for z, columns, sign in zip(scores, (self.upper, self.lower), (1, -1)):
+            for z, columns, sign in zip(scores, self._ends, (1, -1)):
                 pulled = columns[rows].T * (sign * _hazard(z, mass))
                 total += (pulled * (weight * z)) @ columns[rows]
                 slopes = slopes + pulled
