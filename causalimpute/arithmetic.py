@@ -31,6 +31,11 @@ _NOT_JOINT = (
 
 
 def with_number(own: Estimate, sign: str, reflected: bool, other: Any) -> Estimate:
+    if isinstance(other, np.ndarray | pd.Series | list | tuple):
+        raise CausalImputeError(
+            "An Estimate combines with one number, or with another of its fit. To weight its "
+            'elements, choose each, as 0.3 * by.sel(group="a") + 0.7 * by.sel(group="b").'
+        )
     if not isinstance(other, numbers.Real):
         return NotImplemented
     number, order = float(other), -1 if reflected else 1
@@ -38,14 +43,17 @@ def with_number(own: Estimate, sign: str, reflected: bool, other: Any) -> Estima
         raise CausalImputeError(f"{own.name} {sign} {number:g} is not a number.")
     left, right = (own.name, f"{number:g}")[::order]
     name = _expression(left, sign, right)
-    keeps_units = sign in "+-"
+    # One more than a lift is a ratio, and one less than a ratio is a lift.
+    to_ratio = sign == "+" and number == 1 and own.relative
+    to_lift = sign == "-" and own.null == number == 1
+    keeps_units = sign in "+-" and not to_ratio
     return replace(
         own,
         values=_computed(name, sign, *(own.values, number)[::order]),
         name=name,
         axis_label=own.axis_label * keeps_units * (own.null != 1),
-        null=_null_with_number(sign, own.null, number, reflected),
-        relative=(own.relative and keeps_units) or (sign == "-" and own.null == number == 1),
+        null=1.0 if to_ratio else _null_with_number(sign, own.null, number, reflected),
+        relative=(own.relative and keeps_units) or to_lift,
         overall=own.overall and with_number(own.overall, sign, reflected, number),
     )
 
@@ -69,6 +77,8 @@ def combined(own: Estimate, sign: str, other: Any) -> Estimate:
         if e.sizes is not None and "group" in e.coords
     ]
     wholes = [e.overall if "group" in e.coords else e for e in both]
+    # Subgroups against their own overall effect have none worth showing.
+    has_overall = sizes and len({whole.name for whole in wholes if whole}) == 2
     notes = [own.note, other.note, _NOT_JOINT * (own.joint != other.joint)]
     alike = sign in "+-" and own.axis_label == other.axis_label
     return replace(
@@ -82,7 +92,7 @@ def combined(own: Estimate, sign: str, other: Any) -> Estimate:
         modelled=np.any(marks, axis=0) if marks else None,
         relative=own.relative and alike,
         sizes=sizes[0] if sizes else None,
-        overall=OPERATORS[sign](*wholes) if sizes and all(wholes) else None,
+        overall=OPERATORS[sign](*wholes) if has_overall else None,
     )
 
 

@@ -159,7 +159,7 @@ class Estimate(Reported):
     __mul__, __rmul__ = partialmethod(combined, "*"), partialmethod(with_number, "*", True)
     __truediv__ = partialmethod(combined, "/")
     __rtruediv__ = partialmethod(with_number, "/", True)
-    __array_ufunc__ = None  # so that a NumPy number on the left defers to these
+    __array_ufunc__, __pandas_priority__ = None, 5000  # so that NumPy and pandas defer to these
 
     def __neg__(self) -> Estimate:
         return replace(self * -1, name=f"-({self.name})", relative=self.relative)

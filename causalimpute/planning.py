@@ -184,11 +184,11 @@ class Plan(Reported):
         """For each usual power that can be reached, the ``units`` and their split between arms."""
         sizes = {power: size for power in _POWERS if (size := self._size(power)) is not None}
         frame = pd.DataFrame({"units": pd.Series(sizes, dtype=int)}).rename_axis(self._kind)
-        treated = (self._share * frame["units"]).round().astype(int)
+        each = self._noise.cluster_size
+        assigned = (frame["units"] / each + 1e-9).astype(int)
+        treated = (each * (self._share * assigned).round()).round().astype(int)
         frame = frame.assign(control=frame["units"] - treated, treated=treated)
-        if self._noise.cluster_size > 1:
-            frame["clusters"] = (frame["units"] / self._noise.cluster_size).astype(int)
-        return frame
+        return frame.assign(clusters=assigned) if each > 1 else frame
 
     def plot(self, ax: Axes | None = None, *, power: float = 0.8) -> Axes:
         """The chance of success against the size, with the size for `power` marked."""
@@ -244,7 +244,7 @@ class Plan(Reported):
             return format_number(self._effects.item())
         ends = sorted_quantiles(np.sort(self._effects), [0.5, 0.025, 0.975])
         shown = (format_number(value, ends[2] - ends[1]) for value in ends)
-        return "about {}, and from {} to {} with probability 0.95".format(*shown)
+        return "about {} (95% interval {} to {})".format(*shown)
 
     def _report(self) -> Report:
         noise, notes = self._noise, []
@@ -265,7 +265,9 @@ class Plan(Reported):
                 "Assurance is the power averaged over the uncertain effect, which is above zero "
                 f"with probability {above:.3f}."
             )
-        return Report("Plan of an experiment", facts, {"": self.to_frame()}, notes)
+        if (sizes := self.to_frame()).empty:
+            notes.append(f"No size gives a {self._kind} of {_POWERS[0]}.")
+        return Report("Plan of an experiment", facts, {"": sizes} if len(sizes) else {}, notes)
 
 
 def _effects(effect: Any, lift: Any, baseline: float | None) -> Array:

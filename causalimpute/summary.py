@@ -52,6 +52,8 @@ type _Tables = dict[str, pd.DataFrame]
 def _facts(design: Design, family: str) -> dict[str, str]:
     observed, missing = design.counts
     event = f" (event: {design.outcome_levels[1]})" if design.outcome_levels else ""
+    if trials := design.weighting.trials:
+        event = f", out of {trials}"
     arms = [f"{arm}: {size:,}" for arm, size in zip(design.arms, observed + missing)]
     if design.arms[0] != "control":
         arms[0] = arms[0].replace(f"{design.arms[0]}:", f"{design.arms[0]} (control):", 1)
@@ -59,7 +61,6 @@ def _facts(design: Design, family: str) -> dict[str, str]:
         "Formula": design.formula or "none: your own PyMC model",
         "Outcome": design.outcome
         + event
-        + (f", out of {trials}" if (trials := design.weighting.trials) else "")
         + (f", exposure {design.exposure}" if design.exposure else ""),
         "Treatment": design.treatment,
         "Units by arm": f"{'; '.join(arms)}; in all {design.size:,}",
@@ -225,6 +226,11 @@ def _population(results: Fitted, notes: list[str]) -> dict[str, Estimate]:
     rows = _headline(results, notes)
     found = population.means(everyone)
     notes += Assignment.of(design).describe()
+    if design.weighting.sampling_weights is not None:
+        notes.append(
+            "Only the population rows use the sampling weights. The others and the parameters are "
+            "about the sample, unweighted."
+        )
     if not found.estimates:
         notes.append("This file kept no design-based estimate, so every row rests on the model.")
 

@@ -204,3 +204,15 @@ def test_a_frame_keeps_the_caveats(nsw):
     assert "note" not in res.ate().to_frame()
     few = ci.Model("re78 ~ treat", nsw.iloc[[0, 1, 2, -3, -2, -1]]).fit(random_seed=1)
     assert "leans on the model" in few.ate().to_frame()["note"].item()
+
+
+def test_arithmetic_that_changes_what_no_effect_is_or_has_no_answer(nsw):
+    res = ci.Model("re78 ~ treat", nsw).fit(random_seed=1)
+    pd.testing.assert_frame_equal(
+        (1 + res.lift()).table().set_axis([0]), res.ratio().table().set_axis([0])
+    )
+    by, weights = res.ate(by="married"), pd.Series([0.3, 0.7])
+    assert (by - res.ate()).overall is None
+    for left, right in [(by, weights), (weights, by), (weights.to_numpy(), by)]:
+        with pytest.raises(ci.CausalImputeError, match="choose each"):
+            left * right

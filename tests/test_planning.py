@@ -130,3 +130,8 @@ def test_a_fit_plans_for_its_own_effect_and_not_with_its_priors_precision(nsw):
 def test_slips_are_refused(call, message):
     with pytest.raises(ci.CausalImputeError, match=message):
         call()
+
+
+def test_each_arm_gets_whole_clusters():
+    sizes = ci.plan(effect=0.2, sd=1, cluster_size=25, icc=0.15, share=1 / 3).to_frame()
+    assert not (sizes[["control", "treated"]] % 25).to_numpy().any()

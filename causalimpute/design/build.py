@@ -217,6 +217,9 @@ def settle(
     column = _known_outcomes(formula, screened, states[outcome.text])
     if column.dtype.kind == "f":
         refuse_infinite(outcome.text, column.to_numpy())
+        if screened.count is not None:
+            count = screened.count[screened.observed]
+            formula.weighting.refuse_rates(outcome.text, column.to_numpy(float), count)
     if screened.event is not None and (options.binary is False or options.event is not None):
         raise CausalImputeError(
             "With trials=, the outcome counts events and each unit has one or none. Leave out "

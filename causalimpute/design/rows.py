@@ -223,7 +223,7 @@ class Rows:
             if shape != index.shape:
                 raise CausalImputeError(
                     f"by= is one column's name, or one label for each of the {len(index):,} rows "
-                    'in the model. For two columns, pass by=data["a"] + " " + data["b"].'
+                    'in the model. For two columns, pass by=["a", "b"].'
                 )
             column = clean_column("by=", pd.Series(by)).rename(name)
             column = column if self.source is None else column.iloc[self.source]

@@ -12,6 +12,7 @@ from causalimpute.design.labels import is_numeric, not_numbers, without_categori
 from causalimpute.exceptions import CausalImputeError, listing
 
 MAX_UNITS = 10**12
+_MANY = 100  # units in a row
 COUNTS_SPELLING = (
     'Write the count of events alone before the ~, and pass trials=, as Model("conversions ~ arm", '
     'data, trials="visitors").'
@@ -77,6 +78,21 @@ class Weighting:
                 f'have several events, pass exposure={self.trials!r}, family="negative_binomial".'
             )
         return events
+
+    def refuse_rates(self, name: str, y: Array, count: Array) -> None:
+        """R and statsmodels weight a rate by its size. Here that would lose its noise."""
+        between = (y > 0) & (y < 1)
+        rates, sizes = y[between], count[between]
+        if self.weights is None or y.min() < 0 or y.max() > 1 or len(np.unique(rates)) < 2:
+            return
+        exact = np.allclose(rates * sizes, np.rint(rates * sizes), 1e-7, 0)
+        # A rounded rate shows otherwise: many units share it, and none in any other row.
+        if exact or (np.median(sizes) >= _MANY and len(np.unique(rates)) > 0.9 * len(rates)):
+            raise CausalImputeError(
+                f"{name} looks like a rate among {self.weights} units, but weights= says that each "
+                "of them had that very outcome, which would make the intervals far too narrow. "
+                f"{COUNTS_SPELLING} If each unit did have it, multiply the outcome by 100."
+            )
 
     def survey(self, frame: pd.DataFrame, count: Array | None) -> Array | None:
         """The sampling weights, scaled to a mean of one over the units."""

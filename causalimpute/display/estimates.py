@@ -56,7 +56,7 @@ def plot_estimate(
         set_scale(ax, scale, vertical=True)
         caption(ax, f"Line: posterior {centre}. Band: {100 * prob:g}% interval at each point.")
         return ax
-    if len(frame) > _MOST_DENSITIES or centre == "median" or {"units", "source"} & set(frame):
+    if centre == "median" or {"units", "source"} & set(frame) or _is_crowded(frame):
         ax = plot_forest(frame, title, label, null, ax, overall, by_colour=dims[:1] == ["arm"])
         caption(ax, f"Posterior {centre}s and {100 * prob:g}% intervals.")
     else:
@@ -64,6 +64,15 @@ def plot_estimate(
         caption(ax, f"Dotted: posterior mean. Shaded: {100 * prob:g}% interval.")
     set_scale(ax, scale, vertical=False)
     return ax
+
+
+def _is_crowded(frame: pd.DataFrame) -> bool:
+    """Whether densities would be too many, or mere spikes on an axis that must hold them all."""
+    widest, span = (
+        (frame["upper"] - frame["lower"]).max(),
+        frame["upper"].max() - frame["lower"].min(),
+    )
+    return len(frame) > _MOST_DENSITIES or 0 < widest < span / 20
 
 
 def plot_side_by_side(

@@ -13,6 +13,7 @@ from causalimpute.display.canvas import (
     legend,
     literal,
     one_panel,
+    plain,
     reference_line,
     row_labels,
 )
@@ -53,6 +54,8 @@ def plot_forest(
         _named(frame, overall, by_colour, ax)
     if overall is not None and len(overall) == 1:
         ax.axvline(overall["mean"].item(), color="0.3", linewidth=0.8, linestyle=":", zorder=0)
+        if len(frame) > _MOST_NAMED:
+            caption(ax, f"Dotted: all units, {overall['text'].item()}.")
     reference_line(ax, null, vertical=True)
     ax.locator_params(axis="x", nbins=5)  # names and estimates leave the axis short
     ax.title.set_text(literal(title))  # which keeps the room left for a legend
@@ -82,14 +85,19 @@ def _named(frame: pd.DataFrame, overall: pd.DataFrame | None, by_colour: bool, a
             ax.hlines(offset - 1.3, row["lower"], row["upper"], colour, linewidth=2.2, alpha=0.7)
             texts[offset - 1.3] = row["text"]
 
-    names = [literal(name) for name in row_labels(first.index)] + [_ALL] * whole
+    labels, levels = row_labels(first.index), [n for n in first.index.names if n is not None]
+    if whole and len(levels) > 1:  # "0, 1" would not say which is which
+        labels = [
+            ", ".join(f"{n} = {plain(p)}" for n, p in zip(levels, row)) for row in first.index
+        ]
+        levels = []
+    names = [literal(name) for name in labels] + [_ALL] * whole
     # The arms' sizes differ only where each is averaged over its own units.
     if "units" in frame and all(piece["units"].equals(first["units"]) for piece in pieces):
         sizes = [*first["units"], first["units"].sum()]
         names = [f"{name}  (n = {size:,})" for name, size in zip(names, sizes)]
     ax.set_yticks([*centres, *[-1.3] * whole], names)
-    levels = [str(name) for name in first.index.names if name is not None]
-    ax.set(ylabel=literal(", ".join(levels)), ylim=(-0.6 - 1.3 * whole, len(first) - 0.4))
+    ax.set(ylabel=literal(", ".join(map(str, levels))), ylim=(-0.6 - 1.3 * whole, len(first) - 0.4))
     if texts:
         right = ax.secondary_yaxis("right")
         right.set_yticks(list(texts), [literal(text) for text in texts.values()], fontsize="small")

@@ -31,8 +31,5 @@ def plot_power(frame: pd.DataFrame, threshold: float, ax: Axes | None) -> Axes:
     ax.set(xlabel="Sensitivity to power scaling", ylim=(len(shown) - 0.5, -0.5))
     if len(shown) < len(frame):
         ax.set_title(f"{len(shown)} of {len(frame):,} quantities", loc="left")
-    legend(ax, handles, ["Prior", "Likelihood", "Threshold"])
-    if (box := ax.get_legend()) is not None:  # beside the axes, where it cannot pass for data
-        box.set_loc("upper left")
-        box.set_bbox_to_anchor((1, 1))
+    legend(ax, handles, ["Prior", "Likelihood", "Threshold"], beside=True)
     return ax

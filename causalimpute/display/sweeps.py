@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from causalimpute.display.canvas import literal, new_panels, one_panel
-from causalimpute.display.estimates import plot_curves
+from causalimpute.display.estimates import described, plot_curves
 from causalimpute.display.forest import plot_forest
 from causalimpute.display.report import format_number
 from causalimpute.exceptions import CausalImputeError
@@ -69,7 +69,9 @@ def plot_scenarios(
         + (" (failed)" if row["error"] else "" if row["converged"] else " (not converged)")
         for row in frame.to_dict("records")
     ]
-    plot_forest(frame.set_axis(pd.Index(names, name="scenario")), title, label, null, ax)
+    frame = described(frame, "linear", "mean").set_axis(pd.Index(names, name="scenario"))
+    frame["text"] = frame["text"].where(frame["mean"].notna(), "")
+    plot_forest(frame, title, label, null, ax)
     ax.set_ylim(len(frame) * -0.03 - 0.5, len(frame) * 1.03 - 0.5)  # a failed row has no marks
 
 

@@ -198,7 +198,8 @@ def binomial_quantile(z: Array, trials: Array, chance: Array) -> Array:
     for step in (1, -1):
         moving = (variance < _NEARLY_NORMAL) & ((count < trials) if step > 0 else (count > 0))
         while moving.any():
-            below = special.bdtr(count[moving] - (step < 0), trials[moving], chance[moving])
+            most = count[moving] - (step < 0)  # SciPy's bdtr is NaN past 2**31 trials
+            below = 1 - special.betainc(most + 1, trials[moving] - most, chance[moving])
             moving[moving] = (below < level[moving]) == (step > 0)
             count += step * moving
             moving &= (count < trials) & (count > 0)

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from causalimpute.arrays import Array, blocks, mean_and_interval
+from causalimpute.display.canvas import caption
 from causalimpute.display.forest import plot_forest
 from causalimpute.display.missing_outcomes import plot_missing_outcomes
 from causalimpute.effects.contrasts import arm_index, effect_label, unit_frame
@@ -151,7 +152,7 @@ class CompletedTable:
         pieces = {
             n: pd.DataFrame({end: frame[n + ends[end]].values for end in ends}) for n in names
         }
-        labels = frame.index.to_flat_index().rename("unit")
+        labels = frame.index.to_flat_index().rename("row" if self._is_counted else "unit")
         shown = pd.concat(pieces.values()).set_axis(
             labels
             if len(names) == 1
@@ -159,7 +160,9 @@ class CompletedTable:
         )
         counts_events = self._design.weighting.trials is not None
         label = f"effect on {self._design.outcome}" if counts_events else effect_label(self._design)
-        return plot_forest(shown, title, label, 0.0, ax)
+        ax = plot_forest(shown, title, label, 0.0, ax)
+        caption(ax, f"Posterior means and {100 * prob:g}% intervals.")
+        return ax
 
     def plot_missing(self, units: Any = None, ax: Axes | None = None) -> Axes:
         """Plot the predictive distributions of chosen units' missing outcomes; eight by default."""

@@ -112,14 +112,8 @@ class Imputation(CompletedTable, Reported):
     def qte(self, q: Any = (0.25, 0.5, 0.75), *, by: Any = None, versus: Any = None) -> Estimate:
         """Quantile effects: quantiles of ``Y(1)`` less those of ``Y(0)``, at one level or many."""
         levels, (base, others) = check_levels(q), self._contrasts.pair(versus)
-        constant = self._tables.observed if by is None else [slice(0, 0)] * len(self._design.arms)
-
-        def differences(table: Array) -> Array:
-            quantiles = row_quantiles(table, levels, constant)
-            return quantiles[others] - quantiles[base]
-
-        sets = Sets.of(self._design, by, by_arm=False)
-        effects = self._walk(differences, sets)
+        quantiles = self._quantiles(levels, sets := Sets.of(self._design, by, by_arm=False))
+        effects = quantiles[:, others] - quantiles[:, [base]]
         estimate = self._contrasts.by_level(effects, sets, levels, others, np.ndim(q) == 0)
         if not self._is_reviewed:
             return estimate
@@ -228,14 +222,25 @@ class Imputation(CompletedTable, Reported):
             q = self._review.population.quantiles(Sets(self._design, False)).plotted_levels()
         return self.qte(q).plot(ax, prob=prob)
 
+    def _quantiles(self, levels: Array, sets: Sets) -> Array:
+        """(draws, arms, subgroups, levels)."""
+        if self._model.family.binary and self._assumptions.noise:
+            # In order, the outcomes are so many zeros and then ones, so their sums are enough.
+            events, sizes = self._summed(sets.codes(), sets.count).T, sets.sizes()
+            positions = np.outer(sizes - 1, levels)
+            return np.clip(positions + 1 - (sizes - events)[..., None], 0, 1)
+        whole = sets.labels is None
+        constant = self._tables.observed if whole else [slice(0, 0)] * len(self._design.arms)
+        return self._walk(lambda table: row_quantiles(table, levels, constant), sets)
+
     def _average(self, statistic: Statistic, sets: Sets) -> Array:
         """Over each subgroup's units: (draws, statistics, subgroups)."""
         return self._summed(sets.codes(), sets.count, statistic).T / sets.sizes()
 
     def _walk(self, statistic: Callable[[Array], Array], sets: Sets) -> Array:
-        """(draws, compared arms, subgroups, ...) of a statistic of each subgroup's table.
+        """(draws, arms, subgroups, ...) of a statistic of each subgroup's table.
 
-        `statistic` maps (arms, draws, units) to (compared arms, draws, ...).
+        `statistic` maps (arms, draws, units) to (some arms, draws, ...).
         """
         tables = self._tables
         code = sets.codes()[tables.row[tables.order]]

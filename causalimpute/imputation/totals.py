@@ -16,9 +16,8 @@ from causalimpute.outcome_model import OutcomeModel
 
 LEAST_UNITS = 32  # in the average row or cell; with fewer, imputing each unit is as quick
 
-type Statistic = Callable[
-    [Array], Array
-]  # of each unit: (arms, draws, units) -> (any, draws, units)
+# Of each unit: (arms, draws, units) -> (any, draws, units).
+type Statistic = Callable[[Array], Array]
 
 
 class Filler(Protocol):

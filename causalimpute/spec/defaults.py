@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+
 import numpy as np
 from scipy.linalg import solve_triangular
 
@@ -19,6 +21,9 @@ DEFAULT_WIDTH = 2.5  # prior SD of an arm's linear predictor, in the family's un
 # units multiplies their mean by exp(s^2 / 2) on a log link, so that one is narrow. On the logit
 # it is the SD of the logistic noise: the covariates are expected to explain about half.
 _SLOPES_WIDTH = {"log": 1.0, "log-odds": 1.8, "probit": 1.0}
+# Through a link, the widest prior SD of one level's distance from the rest. A wider one would take
+# a rare level with no events for one that can have none.
+_LEVEL_WIDTH = 5.0
 _LKJ_SHAPE = 2
 
 
@@ -27,7 +32,7 @@ def default_coefficients(
 ) -> Coefficients:
     """In each arm, the prior is worth a fraction of one typical unit whose predictor is `centre`.
 
-    It is a prior on predictions, so no recoding of the columns or arms changes it.
+    It is a prior on predictions, so no choice of units, origins or reference levels changes it.
     """
     typical = factors[:, :-1, :-1] / factors[:, :1, :1]
     if part.scale in _SLOPES_WIDTH:
@@ -41,7 +46,42 @@ def default_coefficients(
     if "intercept" in design.roles:  # the same answer, without rounding error
         mean = np.where(np.array(design.roles) == "intercept", mean, 0.0)
     root = factor[:-1, :-1] / (DEFAULT_WIDTH * unit)
+    if part.scale in _SLOPES_WIDTH:
+        root = _narrowed(root, _level_contrasts(design, factors), _LEVEL_WIDTH * unit)
     return Coefficients((DEFAULT,) * len(mean), centre * mean, root)
+
+
+def _level_contrasts(design: Design, factors: Array) -> Array:
+    """For each arm and each level of a factor, its units' mean predictor less the arm's."""
+    scaled = factors[:, :-1, :-1] / factors[:, :1, :1]
+    moments, ones = scaled.swapaxes(1, 2) @ scaled, np.eye(len(design.origin))[0]
+    columns = np.eye(len(ones)) + np.outer(design.origin, ones)  # as they were before centring
+
+    def are_indicators(rows: Array) -> Array:
+        products = rows @ moments.mean(axis=0)
+        return np.isclose(np.sum(products * rows, axis=1), products[:, 0], 1e-6, 0)
+
+    by_factor = defaultdict(list)
+    for j in np.flatnonzero(are_indicators(columns[: len(design.sources)])):
+        by_factor[design.sources[j]].append(columns[j])
+    by_factor.pop((), None)
+    levels = [row for own in by_factor.values() for row in (*own, ones - sum(own))]
+    indicators = np.reshape(levels, (-1, len(ones)))
+    indicators, contrasts = indicators[are_indicators(indicators)], []
+    for own, maps in zip(moments, design.maps):
+        totals = indicators @ own
+        totals = totals[totals[:, 0] > 1e-13]  # the levels that this arm has
+        contrasts.append((totals / totals[:, :1] - own[0]) @ maps)
+    return np.vstack(contrasts)
+
+
+def _narrowed(root: Array, contrasts: Array, most: float) -> Array:
+    """The root of a precision, with what brings each contrast's SD down to `most` by itself."""
+    variances = np.sum(solve_triangular(root, contrasts.T, trans="T") ** 2, axis=0)
+    if not (wide := variances > most**2).any():
+        return root
+    added = np.sqrt(1 / most**2 - 1 / variances[wide])
+    return triangle(np.vstack([root, added[:, None] * contrasts[wide]]))
 
 
 def default_covariance(design: Design, term: GroupEffects, unit: float) -> dict[str, Scalars]:

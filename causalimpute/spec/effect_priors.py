@@ -134,7 +134,7 @@ def _as_prior(kind: str, value: Any) -> tuple[str, Prior]:
         return kind, prior
     kinds: dict[float | None, str] = {0: "ate", 1: "ratio"}
     own = "lift" if value.relative else kinds.get(value.null)
-    if value.coords or own != kind:
+    if value.coords or own != kind or "odds ratio" in value.name:
         raise CausalImputeError(
             f"{value.name} cannot be the prior of {kind!r}. Pass one number's Estimate from "
             f'{kind}(). With several arms, choose each, as {{"{kind}[a]": earlier.sel(arm="a")}}.'

@@ -185,7 +185,7 @@ class _Keys:
             raise CausalImputeError(
                 f"Write the prior key {key!r} as {{{part!r}: {{{inner!r}: ...}}}}."
             )
-        raise unknown("prior key", key, [*self.named, *self.reserved])
+        raise unknown("prior key", key, [*self.named, *self.reserved, "ate", "lift", "ratio"])
 
 
 def _spelling(name: str) -> tuple[str, ...]:

@@ -60,8 +60,8 @@ def test_closed_forms_agree_with_scipy():
     for rho in (-0.8, 0.0, 0.95):
         exact = stats.multivariate_normal(cov=[[1, rho], [rho, 1]]).cdf(np.column_stack([h, k]))
         np.testing.assert_allclose(binary.bivariate_normal_cdf(h, k, rho), exact, atol=2e-5)
-    z, chance = np.linspace(-4, 4, 2001)[:, None], np.array([0, 1e-5, 0.02, 0.5, 0.999, 1])
-    for trials in (1, 40, 3000, 60_000, 10**7):
+    z, chance = np.linspace(-4, 4, 2001)[:, None], np.array([0, 1e-9, 1e-5, 0.02, 0.5, 0.999, 1])
+    for trials in (1, 40, 3000, 60_000, 10**7, 10**11):
         count, level = binary.binomial_quantile(z, np.array(trials), chance), special.ndtr(z)
         assert (stats.binom.cdf(count - 1, trials, chance) < level + 3e-5).all()
         assert (stats.binom.cdf(count, trials, chance) > level - 3e-5).all()

@@ -199,3 +199,10 @@ def test_priors_that_cannot_be_meant_are_refused(nsw):
     for message, arguments in models.items():
         with pytest.raises(ci.CausalImputeError, match=message):
             ci.Model(*arguments, priors={"lift": normal(0, 0.1)})
+
+
+def test_an_odds_ratio_is_not_taken_for_a_ratio_of_risks():
+    data = pd.DataFrame({"treat": [0, 1], "n": 500, "y": [200, 260]})
+    earlier = ci.Model("y ~ treat", data, trials="n").fit(random_seed=1).odds_ratio()
+    with pytest.raises(ci.CausalImputeError, match="odds ratio cannot be the prior"):
+        ci.Model("y ~ treat", data, trials="n", priors={"ratio": earlier})

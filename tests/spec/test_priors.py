@@ -173,3 +173,17 @@ def test_a_fit_knows_whether_we_chose_its_family(nsw, tmp_path):
     for family in (None, "gaussian"):
         ci.Model("re78 ~ treat", nsw, family=family).fit(random_seed=1).save(tmp_path / "fit.nc")
         assert ci.load(tmp_path / "fit.nc").outcome_model.family_is_default == (family is None)
+
+
+@pytest.mark.parametrize("formula", ["bought ~ treat * os", "bought ~ treat + os"])
+def test_a_rare_level_with_no_events_may_still_have_some(formula):
+    """No event in 40 units leaves risks of 1% well within reach, however many others there are."""
+    counts = pd.DataFrame({"treat": [0, 1] * 3, "visitors": [300_000] * 4 + [40] * 2})
+    counts["bought"], uppers = [9000, 9500, 12_000, 12_300, 0, 0], []
+    for rare in ("a", "z"):  # as the reference level, and not
+        data = counts.assign(os=np.repeat(["ios", "web", rare], 2))
+        res = ci.Model(formula, data, trials="visitors").fit(random_seed=1)
+        uppers.append(res.arm_means(by="os").sel(os=rare, arm=0).interval()[1])
+        assert np.isfinite(res.lift(by="os").median).all()
+    assert 0.008 < uppers[0] < 0.09  # Clopper and Pearson's limit for 0 in 40 is 0.088
+    assert uppers[0] == pytest.approx(uppers[1], rel=0.3)

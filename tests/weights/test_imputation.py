@@ -116,3 +116,16 @@ def test_the_table_of_trials_counts_events_at_any_size(scale):
     if scale > 1:
         with pytest.raises(ci.CausalImputeError, match="one by one"):
             imp.estimand(lambda y0, y1: y1.mean(axis=-1))
+
+
+def test_binary_quantile_effects_are_the_tables_and_need_no_unit():
+    imp = fit_trials(conversions()).thin(50).impute(0.3)
+    levels = np.linspace(0.7, 0.8, 41)
+    by_units = imp.estimand(
+        lambda y0, y1: (np.quantile(y1, levels, 1) - np.quantile(y0, levels, 1)).T
+    )
+    np.testing.assert_allclose(imp.qte(levels).values, by_units.values, atol=1e-9)
+    assert by_units.values.any()
+
+    huge = fit_trials(conversions(10**8)).impute(1)  # past the 32 bits of some of SciPy's functions
+    assert huge.qte([0.5, 0.79], by="os").sel(os="ios").mean.tolist() == [0, 1]

@@ -138,3 +138,16 @@ def test_sampling_weights_define_the_quantiles_and_clustered_errors():
         for _, arm in data.groupby("t")
     )
     assert res.qte(0.75).mean == pytest.approx(treated - control, abs=0.3 * res.qte(0.75).sd)
+
+
+@pytest.mark.parametrize("rate", ["I(bought / visitors)", "np.round(bought / visitors, 3)"])
+def test_a_rate_with_its_size_as_the_weight_is_sent_to_trials(rate):
+    with pytest.raises(ci.CausalImputeError, match=r"looks like a rate.*trials="):
+        ci.Model(f"{rate} ~ arm", conversions(), weights="visitors", control="A")
+    shared = scores(most=1000).assign(y=lambda d: np.minimum(d.y, 4) / 4)
+    assert ci.Model("y ~ t", shared, weights="n").fit(random_seed=1).nobs == shared.n.sum()
+
+
+def test_the_summary_says_which_rows_the_sampling_weights_reach():
+    res = ci.Model("y ~ t", scores(), sampling_weights="w").fit(random_seed=1)
+    assert any("unweighted" in note for note in res.summary().notes)
