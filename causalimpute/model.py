@@ -162,7 +162,8 @@ class Model(Reported):
         )
         quick = chosen is None or all(part.likelihood.has_kernel for part in chosen.parts)
         needs_rows = None if chosen is None or quick else chosen.name
-        design = read_design(formula, data, options, needs_rows, chosen and not chosen.linear)
+        sampled = None if chosen is None else not chosen.linear
+        design = read_design(formula, data, options, needs_rows, sampled)
         if received is None:
             spec = build_spec(design, chosen, variance)
         else:

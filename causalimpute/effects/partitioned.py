@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 import pandas as pd
@@ -40,7 +40,7 @@ def over_partitions(means: Means, sets: Sets) -> Array:
     if sets.subgroups is None and source and source.sample and source.sample.complete:
         return means(on_a_sample(sets))
     work = partial(_sums, means, _rowless(sets.design), sets.by_arm, sets.shape[0])
-    totals = sets.design.require_source().reduce(work, sum, sets.subgroups)
+    totals = sets.design.require_source().reduce(work, partial(reduce, np.add), sets.subgroups)
     return totals / np.maximum(sets.sizes(), 1)[:, None]
 
 

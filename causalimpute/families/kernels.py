@@ -96,14 +96,22 @@ def event_score(out: Array, y: Array, eta: Array, uniform: Array) -> None:
 
 
 @loop
+def _beyond_gate(z: Array, eta: Array) -> tuple[Array, Array]:
+    """The shares of those who pass the gate that lie below and above each score."""
+    (below, above), (against, chance) = tails(z), chances(eta)
+    for u in range(len(z)):
+        lower, upper, q, p = below[u], above[u], against[u], chance[u]
+        below[u], above[u] = (lower - q if q < p else p - upper) / p, upper / p
+    return below, above
+
+
+@loop
 def event(out: Array, z: Array, eta: Array) -> None:
     n = out.shape[1]
     for d in range(len(out)):
-        (below, above), (against, chance) = tails(_row(z, d, n)), chances(_row(eta, d, n))
+        below = _beyond_gate(_row(z, d, n), _row(eta, d, n))[0]
         for u in range(n):
-            lower, upper, q, p = below[u], above[u], against[u], chance[u]
-            beyond = lower - q if q < p else p - upper
-            out[d, u] = ONE if beyond > 0 else f32(0) if beyond <= 0 else NAN
+            out[d, u] = ONE if below[u] > 0 else f32(0) if below[u] <= 0 else NAN
 
 
 @loop
@@ -123,10 +131,7 @@ def hurdle_score(out: Array, positive: Array, eta: Array, uniform: Array, amount
 def amount_score(out: Array, z: Array, eta: Array) -> None:
     n = out.shape[1]
     for d in range(len(out)):
-        (below, above), (against, chance) = tails(_row(z, d, n)), chances(_row(eta, d, n))
-        for u in range(n):
-            lower, upper, q, p = below[u], above[u], against[u], chance[u]
-            below[u], above[u] = (lower - q if q < p else p - upper) / p, upper / p
+        below, above = _beyond_gate(_row(z, d, n), _row(eta, d, n))
         amount = scores(below, above)
         for u in range(n):
             found = amount[u]

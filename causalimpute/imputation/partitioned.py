@@ -83,7 +83,9 @@ def _prepare(
         raise changed_error()
     posterior = for_workers(require(Posterior, model, "A Dask frame"))
     imputer = graph.shared(
-        _Imputer(posterior, assumptions, source.reducer, source.counts, sums and sums.noise)
+        _Imputer(
+            posterior, assumptions, source.reducer, source.counts, sums.noise if sums else None
+        )
     )
     shares = graph.task(_Imputer.shares, imputer)
     return imputer, [(i, shares[i], part) for i, part in enumerate(parts)]

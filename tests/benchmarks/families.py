@@ -50,7 +50,10 @@ def imputation(rows=100_000, clock=time.perf_counter):
 def hurdle(rows=500_000, clock=time.perf_counter):
     data, rng = simulated(rows, kind="logistic"), np.random.default_rng(1)
     eta = 0.2 * (data.x0 - data.x1 + data.treat * (1 + data.x2))
-    revenue = data.assign(y=(rng.logistic(eta - 3.1) > 0) * rng.gamma(2, np.exp(eta)))
+    level = rng.random(rows)
+
+    def revenue(family):
+        return data.assign(y=quantile(family, level, eta.to_numpy(), 0.7, gate=eta - 3.1))
 
     def seconds(data, family):
         def work():
@@ -60,7 +63,7 @@ def hurdle(rows=500_000, clock=time.perf_counter):
 
     logistic, work = seconds(data, "bernoulli"), f"{rows:,} rows, 95% zeros: build, fit, summary"
     return [
-        (f"{family}, {work}", seconds(revenue, family), "our logistic", logistic, 1 / 3)
+        (f"{family}, {work}", seconds(revenue(family), family), "our logistic", logistic, 1 / 3)
         for family in ("hurdle_lognormal", "hurdle_gamma")
     ]
 

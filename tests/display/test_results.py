@@ -3,6 +3,7 @@ import html
 import arviz as az
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
 
 import causalimpute as ci
@@ -114,3 +115,11 @@ def test_summaries_of_other_families_keep_to_a_budget(rows, shown, note):
     summary = str(model.fit(random_seed=1).summary())
     assert shown in summary
     assert note in summary
+
+
+def test_a_summary_of_counts_names_them_and_keeps_its_finite_sample_rows():
+    data = pd.DataFrame({"treat": [0, 1], "bought": [20_000, 21_000], "visitors": 500_000})
+    summary = str(ci.Model("bought ~ treat", data, trials="visitors").fit(random_seed=1).summary())
+    assert "out of visitors" in summary
+    assert "ATE, rho = 1" in summary
+    assert "draws here" not in summary

@@ -72,8 +72,8 @@ def draw_partitioned(
             if expansion_error(sample, found.of_sample, points, checks=24) <= tolerance:
                 rows.design.cache.setdefault(key, found)
                 return density, points
-        if widths := _WIDTHS[attempt:]:
-            found = _expand(rows, sample, density, centre, spread, widths, tolerance)
+        if later := _WIDTHS[attempt:]:
+            found = _expand(rows, sample, density, centre, spread, later, tolerance)
     raise Declined("no polynomial stands for its rows accurately")
 
 
