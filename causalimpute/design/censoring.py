@@ -43,6 +43,10 @@ class KaplanMeier:
         """The units censored at the last time, who have no one to pass their weight to."""
         return ~self._event & (self._code == len(self.times) - 1)
 
+    def followed(self, time: float) -> float:
+        """The chance of not being censored before that time, or the last if it is later."""
+        return 1 / self._inverse_uncensored.take(np.searchsorted(self.times, time), mode="clip")
+
     def quantile(self, levels: Array) -> Array:
         return np.r_[self.times, np.inf][np.searchsorted(1 - self.survival, levels)]
 

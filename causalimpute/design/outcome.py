@@ -67,7 +67,12 @@ def settle_event(name: str, column: pd.Series, event: Any, binary: bool | None) 
 
     `binary` says what the family expects; None leaves it to the data.
     """
-    if _is_ordered(column) and event is None and column.nunique() > 2:
+    if _is_ordered(column) and column.nunique() > 2:
+        if event is not None:
+            raise CausalImputeError(
+                f"event= is for a two-valued outcome, and {name} has {column.nunique():,} ordered "
+                f"levels. Leave it out, or make two values, as I({name} >= {event!r})."
+            )
         return ()
     column = without_categories(column)
     if is_numeric(column) and event is None:

@@ -20,6 +20,7 @@ from causalimpute.design.screening import Screened
 from causalimpute.exceptions import CausalImputeError, check_number, listing
 
 AS_PRINTED = 1e-6  # a horizon that is copied from a report may exceed the true one by this share
+_MOST_STATUSES = 10  # a column with more is no list of causes
 
 
 def is_survival(formula: Any) -> bool:
@@ -40,13 +41,21 @@ def check_surv(formula: Formula) -> None:
                     "Only right-censored times are supported, counted from assignment. Write "
                     "Surv(time, status), with one row for each unit."
                 )
+            given = (*node.args, *(keyword.value for keyword in node.keywords))
+            both = [c for other in formula.factors for c in other.columns if c in factor.columns]
+            # In Surv(exit - entry, died), the entry may well be a covariate.
+            if both and all(isinstance(argument, ast.Name) for argument in given):
+                raise CausalImputeError(
+                    f"{both[0]} is part of the outcome, {factor.text}, so it cannot also be a "
+                    "covariate. Take it from the right of the ~."
+                )
 
 
 def restricted_name(outcome: str, follow_up: FollowUp | None) -> str:
     """The outcome of every estimand, which for a censored time is as `min(time, 365)`."""
     if follow_up is None:
         return outcome
-    time = re.match(r"Surv\s*\(\s*(\w+|`[^`]*`)\s*[,)]", outcome)
+    time = re.match(r"Surv\s*\(\s*(?:time\s*=\s*)?((?:`[^`]*`|\([^()]*\)|[^,()`=])+)[,)]", outcome)
     return f"min({time[1] if time else 'time'}, {follow_up.horizon:.7g})"
 
 
@@ -75,6 +84,11 @@ def _events(name: str, status: Any, event: Any) -> Array:
     label = f"status in {name}"
     column = as_outcome(label, status)
     values = find_levels(column)[1].tolist()
+    if len(values) > _MOST_STATUSES:
+        raise CausalImputeError(
+            f"The {label} has {len(values):,} values, and must have two: event and censored. The "
+            "time comes first, as in Surv(time, status)."
+        )
     if len(values) > 2:
         raise CausalImputeError(
             f"The {label} has the values {listing(values)}, and must have two: event and censored. "
@@ -97,6 +111,8 @@ def _events(name: str, status: Any, event: Any) -> Array:
 
 def _horizon(name: str, rows: Rows, horizon: Any) -> float:
     end = float(pd.Series(rows.y).groupby(rows.arm).max().min())
+    if end == 0:
+        raise CausalImputeError(f"Every time in {name} is 0 in one arm, so it has no follow-up.")
     if horizon is None:
         return end
     if not 0 < (horizon := check_number("horizon", horizon)) <= end * (1 + AS_PRINTED):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from causalimpute.design import Design
 from causalimpute.design.censoring import CellCurves
 from causalimpute.design.labels import is_among
 from causalimpute.design.survival import AS_PRINTED
-from causalimpute.display.curves import plot_arm_curves, plot_levels
+from causalimpute.display.curves import MOST_CURVES, plot_curves, plot_levels
 from causalimpute.display.report import Report
 from causalimpute.effects.contrasts import Contrasts
 from causalimpute.effects.design_based import MeanEstimates
@@ -37,17 +38,32 @@ _FEW_VALUES = 12  # an outcome with no more is shown value by value, as an ordin
 _ROWS_FOR_CORRELATIONS = 5000
 _GRID = np.arange(1, 20) / 20  # the quantiles at which any other is shown
 _SCORES = np.linspace(-6, 6, 49)
+_NO_VARIANCE = 1e-20
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class ArmCurves(Estimate):
+class Curves(Estimate):
+    """An `Estimate` at several levels, values or times."""
+
+    whole: str = ""  # its name before any selection or arithmetic
+    steps: Sequence[tuple[Array, Array]] = ()  # each arm's Kaplan-Meier curve
+
+    def plot(self, ax: Axes | None = None, *, prob: float = 0.95) -> Axes:
+        """Bars for levels, or else curves, which for censored times lie over Kaplan-Meier's."""
+        along = next((dim for dim in ("level", "value", "time") if dim in self.coords), None)
+        if along is None or self.columns.shape[1] > MOST_CURVES * len(self.coords[along]):
+            return super().plot(ax, prob=prob)
+        frame, axis = self.to_frame(prob), (self.name, self.axis_label, self.null, prob, ax)
+        if along == "level":
+            return plot_levels(frame, *axis)
+        return plot_curves(frame, self.steps if self.name == self.whole else (), *axis)
+
+
+class ArmCurves(Curves):
     """An `Estimate` for each arm at several levels, values or times, and their `difference`.
 
     Made by `Results.distribution` and `Results.survival`.
     """
-
-    whole: str = ""  # its name before any selection or arithmetic
-    steps: Sequence[tuple[Array, Array]] = ()  # each arm's Kaplan-Meier curve
 
     @property
     def difference(self) -> Estimate:
@@ -60,18 +76,9 @@ class ArmCurves(Estimate):
         if len(arms) == 2:
             values, _ = values[:, 0], coords.pop("arm")
         name, label = f"Difference from {arms[0]}", f"effect on {self.axis_label}"
-        return Estimate(
+        return Curves(
             values, self.chains, name, coords, label, 0.0, self.note, fit=self.fit, joint=self.joint
         )
-
-    def plot(self, ax: Axes | None = None, *, prob: float = 0.95) -> Axes:
-        """Bars for levels, or a curve for each arm, over Kaplan-Meier's for a censored time."""
-        if self.name != self.whole or "group" in self.coords:
-            return super().plot(ax, prob=prob)
-        frame, labels = self.to_frame(prob), (self.name, self.axis_label)
-        if "level" in self.coords:
-            return plot_levels(frame, *labels, prob, ax)
-        return plot_arm_curves(frame, self.steps, *labels, prob, ax)
 
     def _report(self) -> Report:
         report = super()._report()
@@ -85,7 +92,7 @@ class ArmCurves(Estimate):
 def distribution(contrasts: Contrasts, quantiles: Quantiles, at: Any) -> ArmCurves:
     design, name = contrasts.design, contrasts.design.outcome
     if at is None and (levels := _levels(contrasts)) is not None:
-        shares = _shares(quantiles, [lambda y, _, v=v: y == v for v in levels.values()])
+        shares = _shares(quantiles, np.equal, np.array([*levels.values()]))
         shares /= shares.sum(axis=-1, keepdims=True)
         coords = {"level": pd.Index(list(levels), tupleize_cols=False)}
         return _curves(contrasts, quantiles, shares, coords, "distribution", f"P({name} = level)")
@@ -93,7 +100,7 @@ def distribution(contrasts: Contrasts, quantiles: Quantiles, at: Any) -> ArmCurv
         found = [own.split(q)[0] for own in quantiles.distributions if own.size for q in _GRID]
         at = np.quantile(found, np.linspace(0, 1, len(_GRID)), method="nearest")
     points = _points("at", _scores_of(design, at))
-    shares = np.sort(_shares(quantiles, [lambda y, _, v=v: y <= v for v in points]))
+    shares = np.sort(_shares(quantiles, np.less_equal, points))
     if design.horizon is not None:
         shares[..., points >= design.horizon] = 1
     coords = {"value": pd.Index(points)}
@@ -117,12 +124,13 @@ def survival(contrasts: Contrasts, quantiles: Quantiles, times: Any) -> ArmCurve
             f"{listing(points[(points < 0) | (points > horizon)])}. By default, horizon= is as "
             "late as follow-up allows."
         )
-    shares = _shares(quantiles, [lambda t, _, v=v: t > v for v in points], restrict=False)
-    shares = -np.sort(-shares)
+    shares = -np.sort(-_shares(quantiles, np.greater, points))
     if points[0] == 0 and not follow_up.event[follow_up.time == 0].any():
         shares[..., 0] = 1
     coords = {"time": pd.Index(points)}
     curves = _curves(contrasts, quantiles, shares, coords, "survival", "P(no event yet)")
+    if quantiles.sets.labels is not None:
+        return curves
     steps = []
     for curve in CellCurves(follow_up, rows.arm, rows.mass).curves.values():
         shown = np.searchsorted(curve.times, horizon, "right")
@@ -214,9 +222,9 @@ def _sizes(quantiles: Quantiles, found: MeanEstimates) -> Array:
     return np.maximum(np.minimum(kish, found.sampled), 1)
 
 
-def _shares(quantiles: Quantiles, events: list[Any], restrict: bool = True) -> Array:
-    """The chance of each event, a function of outcomes: (draws, subgroups, arms, events)."""
-    shape = 2, quantiles.draws, quantiles.sets.count, quantiles.arms, len(events)
+def _shares(quantiles: Quantiles, compare: np.ufunc, points: Array) -> Array:
+    """The chance that `compare(outcome, point)`: (draws, subgroups, arms, points)."""
+    shape = 2, quantiles.draws, quantiles.sets.count, quantiles.arms, len(points)
     if np.prod(shape) > _MOST_VALUES:
         raise CausalImputeError(
             f"Draws by subgroups by arms by points is past the limit of {_MOST_VALUES // 2:,} "
@@ -225,14 +233,14 @@ def _shares(quantiles: Quantiles, events: list[Any], restrict: bool = True) -> A
     rows, estimates, columns = quantiles.sets.design.rows, [], []
     samples = [own[~np.isnan(rows.y[own])] for own in quantiles.members]
     samples = [own[:: len(own) // _ROWS_FOR_CORRELATIONS + 1] for own in samples]
-    for event in events:
-        values = quantiles.values_of(event, restrict)
+    for point in points:
+        values = quantiles.values_of(partial(_compared, compare, point), restrict=False)
         estimates.append(_estimate(quantiles, values))
         columns.append([values[own] for own in samples])
     # The errors at different points are correlated as the units' values are.
     normals = _generator(quantiles).standard_normal(shape)
     for cell, (own, sampled) in enumerate(zip(samples, zip(*columns))):
-        covariance = np.cov(sampled, fweights=rows.sizes[own]) + 1e-12 * np.eye(len(events))
+        covariance = np.cov(sampled, fweights=rows.sizes[own]) + 1e-12 * np.eye(len(points))
         sd, at = np.sqrt(np.diag(covariance)), (..., *divmod(cell, quantiles.arms), slice(None))
         normals[at] = normals[at] @ psd_root(covariance / np.outer(sd, sd))
     shares = np.empty(shape[1:])
@@ -241,9 +249,15 @@ def _shares(quantiles: Quantiles, events: list[Any], restrict: bool = True) -> A
             found = replace(found, dof=np.full(found.dof.shape, 1e9))
         errors = found.errors(normals[..., j], _generator(quantiles, 1)) * quantiles.inflation
         variance = found.variance + np.diagonal(found.shared, axis1=1, axis2=2)
-        size = _sizes(quantiles, found)
+        # A curve at 0 or 1 shows no variance, and is only as sure as the units followed so far.
+        followed = np.where(variance > _NO_VARIANCE, 1, quantiles.followed(points[j]))
+        size = np.maximum(_sizes(quantiles, found) * followed, 1)
         shares[..., j] = _beta(found.mean, variance, size, errors, normals[0, ..., j])
     return shares
+
+
+def _compared(compare: np.ufunc, point: float, y: Array, cell: int) -> Array:
+    return compare(y, point)
 
 
 def _beta(share: Array, variance: Array, size: Array, errors: Array, spare: Array) -> Array:
@@ -256,7 +270,9 @@ def _beta(share: Array, variance: Array, size: Array, errors: Array, spare: Arra
     share = np.clip(share, 0, 1)
     units = (share * (1 - share) + 1 / size) / (variance + 1 / size**2)
     a, b = (side + np.exp(-side / 4) / 2 for side in (units * share, units * (1 - share)))
-    z = np.where(variance > 1e-20, errors / np.sqrt(np.maximum(variance, 1e-20)), spare)
+    z = np.where(
+        variance > _NO_VARIANCE, errors / np.sqrt(np.maximum(variance, _NO_VARIANCE)), spare
+    )
     table = special.betaincinv(a.reshape(-1, 1), b.reshape(-1, 1), special.ndtr(_SCORES))
     table = special.logit(np.clip(table, 1e-300, 1 - 1e-16))
     columns = [np.interp(at, _SCORES, row) for at, row in zip(z.reshape(len(z), -1).T, table)]

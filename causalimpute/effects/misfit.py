@@ -130,11 +130,13 @@ class Review:
     ) -> str:
         """Warn of `shares` (draws, others, subgroups) that no pairing of outcomes could give."""
         sets = sets.unsurveyed()
-        found, arms = self._yardstick.quantiles(sets).distributions, len(sets.design.arms)
+        quantiles, arms = self._yardstick.quantiles(sets), len(sets.design.arms)
+        found, followed = quantiles.distributions, quantiles.followed(np.inf)
         size = self._yardstick.means(sets).estimates[0].sampled if sets.design.groupings else None
         for (i, arm), g in itertools.product(enumerate(others), range(sets.count)):
             one, zero = found[g * arms + arm], found[g * arms + base]
             counts = np.array([one.size, zero.size]) if size is None else size[g, [arm, base]]
+            counts = counts * followed[g, [arm, base]]  # a censored curve is least sure at its end
             if min(*counts, one.size, zero.size) < 10:
                 continue
             # Makarov's bounds, and Kolmogorov and Smirnov's allowance for their error.

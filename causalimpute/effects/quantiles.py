@@ -43,15 +43,19 @@ def check_levels(q: Any) -> Array:
 class Distribution:
     """Weighted outcomes, in rising order."""
 
-    def __init__(self, y: Array, weights: Array, count: Array) -> None:
-        """`weights` are those of one of each row's `count` units."""
+    def __init__(self, y: Array, weights: Array, count: Array, uncensoring: Array) -> None:
+        """`weights` are those of one of each row's `count` units, before censoring moves them.
+
+        `size` ignores that move: a late survivor's great weight does not unsettle earlier times.
+        """
         # A negative weight is an extrapolation, which a distribution cannot take.
-        order = np.flatnonzero(weights > 0)
+        mass = np.maximum(weights, 0) * count
+        order = np.flatnonzero(mass * uncensoring > 0)
+        self.size = mass.sum() ** 2 / (mass @ weights) if len(order) else 0.0  # Kish's
         order = order[np.argsort(y[order])]
-        self.y, self._count, mass = y[order], count[order], weights[order] * count[order]
+        self.y, self._count, mass = y[order], count[order], mass[order] * uncensoring[order]
         self.weights = mass / (mass.sum() or 1)
         self.below = np.r_[0, np.cumsum(self.weights)]
-        self.size = 1 / np.sum(self.weights**2 / self._count) if len(order) else 0.0  # Kish's
 
     def cdf(self, values: Array, inclusive: bool = True) -> Array:
         return self.below[np.searchsorted(self.y, values, "right" if inclusive else "left")]
@@ -96,11 +100,11 @@ class Quantiles:
         self.estimator, weights = _weighted(sets)
         self.members, sizes, y = members_of(self._cell, sets.count * self.arms), rows.sizes, rows.y
         self._curves = rows.follow_up and CellCurves(rows.follow_up, self._cell, rows.mass)
+        uncensoring = np.ones(len(y))
         if self._curves is not None:
             y, uncensoring = self._curves.redistributed()
-            weights = weights * uncensoring
         self.distributions = [
-            Distribution(y[own], weights[own], sizes[own]) for own in self.members
+            Distribution(y[own], weights[own], sizes[own], uncensoring[own]) for own in self.members
         ]
         self._known: dict[float, tuple[Array, Array]] = {}
 
@@ -129,6 +133,13 @@ class Quantiles:
         for cell, own in enumerate(self.members):
             values[own] = f(y[own], cell)
         return np.where(np.isnan(y), np.nan, values)
+
+    def followed(self, time: float) -> Array:
+        """The share of each subgroup and arm that censoring would spare until then."""
+        shares = np.ones(len(self.members))
+        for cell, curve in self._curves.curves.items() if self._curves is not None else ():
+            shares[cell] = curve.followed(time)
+        return shares.reshape(-1, self.arms)
 
     def supported(self, level: float) -> Array:
         """For each subgroup, whether every arm has an outcome to each side of the level."""

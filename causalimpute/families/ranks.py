@@ -40,6 +40,7 @@ class Ranks:
         open_ended = censored & (y < 0)
         values = np.unique(y[~open_ended])
         code = _code(values, censored, y, np)
+        arm = np.unique(arm, return_inverse=True)[1]  # one with no records is refused later
         arms, width = arm.max() + 1, 2 * len(values)
         table = np.bincount(arm * width + code, count, arms * width).reshape(arms, 2, -1)
         edges = special.ndtri(_cdf(table.sum(axis=0)))
@@ -166,7 +167,7 @@ def _choose_knots(table: Array, edges: Array) -> Array:
     cdfs = np.clip([_cdf(own) for own in table], least, 1 - least)
     known = np.cumsum(table[:, 0], axis=1)
     candidates = np.arange(0, last, last // _MOST_CANDIDATES + 1)
-    while len(knots) <= MOST_PIECES:
+    for _ in range(MOST_PIECES + 1 - len(knots)):
         piece, misfit = np.searchsorted(knots, candidates, "right") - 1, np.zeros(len(candidates))
         for cdf, units, size in zip(cdfs, known, sizes):
             line = np.interp(edges[candidates], edges[knots], special.ndtri(cdf[knots]))

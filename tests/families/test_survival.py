@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import stats
 from statsmodels.duration.survfunc import SurvfuncRight
 
 import causalimpute as ci
@@ -70,6 +71,47 @@ def test_the_first_rung_is_kaplan_meiers(data):
     for high, own in data.groupby("high"):
         zero, one = (area(arm, 8)[0] for _, arm in own.groupby("treat"))
         assert res.ate(by="high").mean[high] == pytest.approx(one - zero, abs=1e-3)
+
+
+def test_a_lone_survivor_does_not_blur_the_earlier_curve():
+    """By the default horizon few units are at risk, and each stands for many who were censored."""
+    rng = np.random.default_rng(0)
+    death, last_seen = rng.exponential(12, 600), rng.uniform(0, 10, 600)
+    data = pd.DataFrame({"time": np.minimum(death, last_seen), "status": death <= last_seen})
+    res = fit(data.assign(treat=data.index % 2), draws=1000)
+    curves = res.survival([1, 4, 7])
+    for arm, own in data.groupby(data.index % 2):
+        theirs, ours = SurvfuncRight(own.time, own.status).summary(), curves.sel(arm=arm)
+        theirs = theirs.asof([1.0, 4.0, 7.0])
+        np.testing.assert_allclose(ours.mean, theirs["Surv prob"], atol=0.003)
+        np.testing.assert_allclose(ours.sd, theirs["Surv prob SE"], rtol=0.06)
+    assert abs(res.qte(0.05).mean) < 3.5 * res.qte(0.05).sd
+
+
+def test_a_curve_that_ends_on_one_event_is_not_sure_of_zero():
+    time = np.tile(np.arange(1.0, 101), 2)
+    data = pd.DataFrame({"time": time, "status": time % 4 == 0, "treat": np.arange(200) // 100})
+    followed = 1 / np.prod([1 - 1 / (101 - t) for t in range(4, 100, 4)])  # at risk over survival
+    upper = fit(data, draws=1000).survival(100).interval()[1]
+    np.testing.assert_allclose(upper, stats.beta(0.5, followed + 0.3).ppf(0.975), rtol=0.1)
+
+
+def test_differences_and_subgroups_are_plotted_as_curves(res, data):
+    whole, by = res.survival(), res.survival(by=data.x > 0)
+    for curves, count in [(whole.difference, 1), (by, 4), (by.difference, 2), (by.sel(arm=1), 2)]:
+        lines = [line.get_ydata() for line in curves.plot().lines if len(line.get_xdata()) == 20]
+        np.testing.assert_allclose(lines, curves.mean.to_numpy().reshape(count, 20))
+
+
+@pytest.mark.parametrize("arm", [0, 1])
+def test_an_arm_without_times_is_refused(data, arm):
+    with pytest.raises(ci.CausalImputeError, match="no observed outcome"):
+        fit(data.assign(time=data.time.mask(data.treat == arm)), missing="impute")
+
+
+def test_reports_name_the_time_as_it_was_written(data):
+    model = ci.Model("Surv(np.log1p(time), status) ~ treat", data[:200], horizon=1)
+    assert "min(np.log1p(time), 1)" in str(model.fit(250, random_seed=1).ate())
 
 
 def test_crossing_hazards(res):
@@ -167,6 +209,9 @@ def test_spellings_of_the_status(data, status, options):
         ("Surv(x, time, status) ~ treat", {}, "right-censored"),
         ("I(Surv(time, status)) ~ treat", {}, "whole left"),
         ("y0 ~ treat + Surv(time, status)", {}, "whole left"),
+        ("Surv(status, time) ~ treat", {}, "time comes first"),
+        ("Surv(time, status) ~ treat + time", {}, "part of the outcome"),
+        ("Surv(time * treat, status) ~ treat", {}, "no follow-up|treatment"),
         ("time ~ treat", {"horizon": 3}, r"Surv\(time, status\)"),
     ],
 )
