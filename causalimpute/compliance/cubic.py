@@ -60,7 +60,7 @@ def fit_cubic(
     products = np.column_stack([np.ones(len(z)), z[:, i] * z[:, j] / np.where(i == j, 2, 1)])
     third = np.empty((size, size, size))
     third[i, j] = third[j, i] = np.linalg.lstsq(products, found.mean(axis=0))[0][1:]
-    third = sum(third.transpose(order) for order in itertools.permutations(range(3))) / 6
+    third = np.mean([third.transpose(order) for order in itertools.permutations(range(3))], axis=0)
 
     if some is not density:
         z = np.linalg.qr(z[:size])[0] * np.sqrt(size)

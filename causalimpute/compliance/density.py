@@ -38,7 +38,7 @@ class Factor:
     beta: Array  # the places of its coefficients in a point
     own: dict[str, int]  # and of its other parameters
     x: Array  # (coefficients, rows)
-    y: Array | float
+    y: Any  # an array, or one number for all the rows
     offset: Array | None
 
     def parameters(self, point: Array) -> dict[str, Array]:
@@ -242,7 +242,8 @@ class Density:
             return [factor(stratum, r, y) for r, y in parts if not np.isnan(y[0])]
 
         def split(stratum: str, y: float) -> Factor:
-            return factor(share_name(stratum), *spec.components[share_name(stratum)].regressions, y)
+            name = share_name(stratum)
+            return factor(name, spec.components[name].regressions[0], y)
 
         took, order = received(spec.design)[members[0]], splits(strata)
         *others, last = spec.family.open_to(arm, took)

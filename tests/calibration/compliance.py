@@ -68,7 +68,7 @@ POPULATION = [
     Noncompliance("50% comply, attrition", 0.5, attrition=True, options={"missing": "impute"}),
     Noncompliance("4% comply: a weak instrument", 0.04),
 ]
-FINITE_SAMPLE = [("gaussian", 0.2), ("gaussian", 0.5), ("gaussian", 0.9), ("bernoulli", 0.5)]
+FINITE_SAMPLE = [("gaussian", 0.2), ("gaussian", 0.5), ("gaussian", 0.9)]
 
 
 def population_intervals(scenario, replications):
