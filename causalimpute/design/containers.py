@@ -115,7 +115,7 @@ class Design:
     @property
     def horizon(self) -> float | None:
         """Under Surv(), the time to which the outcome is restricted."""
-        follow_up = self.in_memory and self.in_memory.follow_up
+        follow_up = None if self.in_memory is None else self.in_memory.follow_up
         return None if follow_up is None else follow_up.horizon
 
     @property
