@@ -99,7 +99,8 @@ class Quantiles:
         self._cell = sets.codes() * self.arms + rows.arm
         self.estimator, weights = _weighted(sets)
         self.members, sizes, y = members_of(self._cell, sets.count * self.arms), rows.sizes, rows.y
-        self._curves = rows.follow_up and CellCurves(rows.follow_up, self._cell, rows.mass)
+        follow_up = rows.follow_up
+        self._curves = None if follow_up is None else CellCurves(follow_up, self._cell, rows.mass)
         uncensoring = np.ones(len(y))
         if self._curves is not None:
             y, uncensoring = self._curves.redistributed()
