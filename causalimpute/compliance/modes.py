@@ -11,12 +11,12 @@ from causalimpute import priors
 from causalimpute.arrays import Array
 from causalimpute.compliance.density import Density
 from causalimpute.inference.sampler import Declined
+from causalimpute.inference.search import are_separate
 
 _STARTS = 10
 _ROWS = 5_000  # on which the modes are first sought
 _MOST_STEPS, _MOST_GUESSES = 400, 6
 _CLOSE = 1e-3  # the search ends within this many posterior SDs, squared, of a mode
-_VALLEY = 2.0  # a dip in the log density that chains cross with ease
 _NEGLIGIBLE = 1e-3  # of the largest mode's mass
 
 
@@ -73,7 +73,7 @@ def find_modes(density: Density, rng: np.random.Generator) -> Modes:
     positions, heights = _climb(some, starts, spread)
     distinct: list[Array] = []
     for position in positions[np.argsort(-heights)][: np.isfinite(heights).sum()]:
-        if all(_is_across_a_valley(some, position, higher) for higher in distinct):
+        if all(are_separate(some.height, position, higher) for higher in distinct):
             distinct.append(position)
     found: list[tuple[Array, Array, float]] = []
     for position in distinct:
@@ -82,7 +82,7 @@ def find_modes(density: Density, rng: np.random.Generator) -> Modes:
         if found and not height > found[0][2] - np.linalg.slogdet(found[0][1])[1] - 5 * len(own):
             continue
         # A climb that stalled on the way can end, when resumed, at a mode that is already known.
-        if all(_is_across_a_valley(density, position, centre) for centre, *_ in found):
+        if all(are_separate(density.height, position, centre) for centre, *_ in found):
             own = _laplace(density, position, own)
             found.append((position, own, height + np.linalg.slogdet(own)[1]))
     if not found:
@@ -90,11 +90,6 @@ def find_modes(density: Density, rng: np.random.Generator) -> Modes:
     centres, spreads, masses = map(np.array, zip(*sorted(found, key=lambda mode: -mode[2])))
     kept = masses > masses[0] + np.log(_NEGLIGIBLE)
     return Modes(density, centres[kept], spreads[kept], masses[kept] - masses[0])
-
-
-def _is_across_a_valley(density: Density, lower: Array, higher: Array) -> bool:
-    heights = density.height(np.linspace(lower, higher, 7))
-    return not heights.min() > heights[0] - _VALLEY
 
 
 def _prior(density: Density) -> tuple[Array, Array]:

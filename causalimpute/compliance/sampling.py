@@ -15,13 +15,18 @@ from causalimpute.compliance.modes import find_modes
 from causalimpute.compliance.pymc_model import build_strata_model
 from causalimpute.compliance.spec import StrataSpec
 from causalimpute.effects.expansion import negligible_error
-from causalimpute.exceptions import CausalImputeError
 from causalimpute.inference.convergence import MIN_ESS
 from causalimpute.inference.general import sample_pymc_model
 from causalimpute.inference.glm.hamiltonian import Chains, Target
-from causalimpute.inference.sampler import Declined, Draws, beyond_kernel
+from causalimpute.inference.sampler import (
+    Declined,
+    Draws,
+    beyond_kernel,
+    cannot_fit,
+    hamiltonian_numerics,
+    metropolis_statistics,
+)
 from causalimpute.inference.sampling import check_size, sample
-from causalimpute.parallel import serial_blas
 from causalimpute.posterior import Run, Settings
 
 _LEAST_DRAWS = 1000  # that are made, so that their mixing can be judged
@@ -43,15 +48,11 @@ def sample_strata(spec: StrataSpec, settings: Settings, progressbar: bool) -> Ru
             return Run(*_sample_in_numpy(spec, settings, rng, label), "glm", settings)
         except Declined as reason:
             if settings.sampler != "auto":
-                raise CausalImputeError(
-                    f"The {settings.sampler} sampler cannot fit this model: {reason}. "
-                    'Use sampler="auto" or "nuts".'
-                ) from None
+                raise cannot_fit(settings.sampler, reason) from None
     return Run(*sample_pymc_model(spec, settings, rng, label, build_strata_model), "pymc", settings)
 
 
-@serial_blas()
-@np.errstate(all="ignore")  # a path that overflows is rejected
+@hamiltonian_numerics()
 def _sample_in_numpy(
     spec: StrataSpec, settings: Settings, rng: np.random.Generator, label: str | None
 ) -> Draws:
@@ -62,13 +63,10 @@ def _sample_in_numpy(
     for reason in filter(None, map(beyond_kernel, spec.regressions)):
         raise Declined(reason)
     density, size = Density(spec), settings.draws * settings.chains
-    try:
-        position, acceptance = _draw(density, max(size, _LEAST_DRAWS), rng, label)
-    except np.linalg.LinAlgError:
-        raise Declined("its posterior is too narrow or too wide to be whitened") from None
+    position, acceptance = _draw(density, max(size, _LEAST_DRAWS), rng, label)
     point = density.point(position[:size])
     values = {name: np.ascontiguousarray(point[:, at]) for name, at in density.places.items()}
-    return values, {"diverging": np.zeros(size, bool), "acceptance_rate": acceptance[:size]}
+    return values, metropolis_statistics(acceptance[:size])
 
 
 def _draw(

@@ -7,6 +7,7 @@ quadratics is one quadratic in the coefficients. Its error is measured on exact 
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable
 
 import numpy as np
 from numpy.polynomial import hermite_e
@@ -39,6 +40,12 @@ def draws_to_check(extremity: Array, count: int) -> tuple[Array, Array]:
     """A stratified sample, densest among the extreme draws, and how many each stands for."""
     edges = np.unique(np.ceil(len(extremity) * np.linspace(0, 1, count + 1) ** 3).astype(int))
     return np.argsort(-extremity)[edges[:-1]], np.diff(edges)
+
+
+def error_sd(error_at: Callable[[Array], Array], extremity: Array, count: int) -> float:
+    """The SD over all draws of an error that is dear to compute, from `count` of their numbers."""
+    chosen, weights = draws_to_check(extremity, count)
+    return float(np.sqrt(np.cov(error_at(chosen), aweights=weights, ddof=0)))
 
 
 @serial_blas()

@@ -18,6 +18,7 @@ from causalimpute.exceptions import CausalImputeError
 from causalimpute.families import NUMPY, Parameters
 from causalimpute.inference.bounds import Bounded
 from causalimpute.inference.probit import coefficient_spread
+from causalimpute.inference.search import line_search
 from causalimpute.inference.sites import RIDGE, Sites
 from causalimpute.spec import Regression
 
@@ -80,9 +81,10 @@ class Approximation:
     def _newton(self) -> None:
         known, sd = self._sites.prior_rows(), self.effect_sd
 
-        def objective(beta: Array, effects: Array) -> float:
+        def heights(positions: Array) -> Array:
+            beta, effects = np.split(positions[0], [len(self.beta)])
             penalty = np.sum((known @ np.append(beta, -1)) ** 2) + np.sum((effects / sd) ** 2)
-            return self._log_likelihood(self.predictor(beta, effects)) - penalty / 2
+            return np.array([self._log_likelihood(self.predictor(beta, effects)) - penalty / 2])
 
         for _ in range(60):
             eta = self.predictor(self.beta, self.effects)
@@ -107,13 +109,11 @@ class Approximation:
             self.root, self.follow = factor[:-1, :-1], -follow[:, :-1]
             step = solve_triangular(self.root, factor[:-1, -1])
             effect_step = follow[:, -1] + self.follow @ step - self.effects
-            before = objective(self.beta, self.effects)
-            for share in 0.5 ** np.arange(40):
-                moved = self.beta + share * step, self.effects + share * effect_step
-                if (gain := objective(*moved) - before) >= 0:
-                    self.beta, self.effects = moved
-                    break
-            if not gain > 1e-4:
+            position = np.r_[self.beta, self.effects]
+            before = heights(position[None])[0]
+            position, after = line_search(heights, position, before, np.r_[step, effect_step], 0)
+            self.beta, self.effects = np.split(position, [len(step)])
+            if not after - before > 1e-4:
                 return
 
     def _update_scalars(self) -> None:

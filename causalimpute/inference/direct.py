@@ -16,7 +16,13 @@ from causalimpute import priors
 from causalimpute.arrays import Array, blocks
 from causalimpute.inference.conditional import Conditional, SingleLevel
 from causalimpute.inference.profile import Profile, Ridge, Slices
-from causalimpute.inference.sampler import Declined, Draws, Sampler, beyond_kernel
+from causalimpute.inference.sampler import (
+    Declined,
+    Draws,
+    Sampler,
+    beyond_kernel,
+    metropolis_statistics,
+)
 from causalimpute.inference.two_level import TwoLevel
 from causalimpute.parallel import map_threads, progress, serial_blas
 from causalimpute.posterior import Settings
@@ -77,7 +83,7 @@ def sample_direct(
             bar.update()
     values = {name: np.concatenate([run[name] for run in runs]) for name in runs[0]}
     moved = values.pop("moved")
-    return values, {"diverging": np.zeros(len(moved), bool), "acceptance_rate": moved * 1.0}
+    return values, metropolis_statistics(moved * 1.0)
 
 
 DIRECT = Sampler("direct", obstacle, sample_direct)

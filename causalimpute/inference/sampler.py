@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 
 from causalimpute.arrays import Array
+from causalimpute.exceptions import CausalImputeError
+from causalimpute.parallel import serial_blas
 from causalimpute.posterior import Settings
 from causalimpute.spec import Regression
 from causalimpute.spec.terms import Constant, FixedEffects, GroupEffects, Offset
@@ -28,6 +31,28 @@ class Sampler:
     name: str
     obstacle: Callable[[Regression], str | None]  # why it cannot do this regression, if it cannot
     draw: Callable[[Regression, Settings, np.random.Generator, str | None], Draws]  # bar's label
+
+
+def cannot_fit(name: str, reason: object) -> CausalImputeError:
+    """For a sampler that the user chose."""
+    return CausalImputeError(
+        f'The {name} sampler cannot fit this model: {reason}. Use sampler="auto" or "nuts".'
+    )
+
+
+def metropolis_statistics(acceptance: Array) -> dict[str, Array]:
+    """Those of a sampler that has no divergences to report."""
+    return {"diverging": np.zeros(len(acceptance), bool), "acceptance_rate": acceptance}
+
+
+@contextmanager
+def hamiltonian_numerics() -> Iterator[None]:
+    """Around the NumPy samplers, in which a path that overflows is simply rejected."""
+    try:
+        with serial_blas(), np.errstate(all="ignore"):
+            yield
+    except np.linalg.LinAlgError:
+        raise Declined("its posterior is too narrow or too wide to be whitened") from None
 
 
 def beyond_kernel(regression: Regression) -> str | None:

@@ -16,7 +16,7 @@ from causalimpute.inference.glm import GLM, draw_or_refuse
 from causalimpute.inference.nuts import NUTS
 from causalimpute.inference.probit import PROBIT
 from causalimpute.inference.reweighting import sample_reweighted
-from causalimpute.inference.sampler import Declined, Draws
+from causalimpute.inference.sampler import Declined, Draws, cannot_fit
 from causalimpute.posterior import Run, Settings
 from causalimpute.spec import Regression, Spec
 
@@ -98,8 +98,5 @@ def _sample_part(
             except Declined as declined:
                 reason = str(declined)
         if settings.sampler not in ("auto", "nuts"):  # the PyMC model is sampled by NUTS too
-            raise CausalImputeError(
-                f"The {sampler.name} sampler cannot fit this model: {reason}. "
-                'Use sampler="auto" or "nuts".'
-            )
+            raise cannot_fit(sampler.name, reason)
     return None

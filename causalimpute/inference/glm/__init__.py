@@ -17,8 +17,14 @@ from causalimpute.inference.glm.draws import draw_points, expanded_log_likelihoo
 from causalimpute.inference.glm.laplace import laplace
 from causalimpute.inference.glm.modes import separate_modes
 from causalimpute.inference.glm.partitioned import draw_partitioned
-from causalimpute.inference.sampler import Declined, Draws, Sampler, beyond_kernel
-from causalimpute.parallel import serial_blas
+from causalimpute.inference.sampler import (
+    Declined,
+    Draws,
+    Sampler,
+    beyond_kernel,
+    hamiltonian_numerics,
+    metropolis_statistics,
+)
 from causalimpute.posterior import Settings
 from causalimpute.spec import Regression
 
@@ -33,25 +39,21 @@ def _obstacle(regression: Regression) -> str | None:
     return "it has multilevel terms" if regression.groupings else None
 
 
-@serial_blas()
-@np.errstate(all="ignore")  # a path that overflows is rejected
+@hamiltonian_numerics()
 def _draw(
     regression: Regression, settings: Settings, rng: np.random.Generator, label: str | None
 ) -> Draws:
     size = settings.draws * settings.chains
-    try:
-        if (rows := regression.cells.sampled_from) is not None:
-            density, points = draw_partitioned(regression, rows, size, rng, label)
-        elif len(modes := separate_modes(regression)) > 1:
-            raise Declined("its posterior has several modes")
-        else:
-            density = Density(regression)
-            centre, spread = laplace(density, modes[0].point if modes else None)
-            points = draw_points(density, centre, spread, size, rng, label)
-    except np.linalg.LinAlgError:
-        raise Declined("its posterior is too narrow or too wide to be whitened") from None
+    if (rows := regression.cells.sampled_from) is not None:
+        density, points = draw_partitioned(regression, rows, size, rng, label)
+    elif len(modes := separate_modes(regression)) > 1:
+        raise Declined("its posterior has several modes")
+    else:
+        density = Density(regression)
+        centre, spread = laplace(density, modes[0].point if modes else None)
+        points = draw_points(density, centre, spread, size, rng, label)
     values = {name: points.point[:size, places] for name, places in density.places.items()}
-    return values, {"diverging": np.zeros(size, bool), "acceptance_rate": points.acceptance[:size]}
+    return values, metropolis_statistics(points.acceptance[:size])
 
 
 def draw_or_refuse(
@@ -70,8 +72,6 @@ def draw_or_refuse(
         ) from None
 
 
-@serial_blas()
-@np.errstate(all="ignore")
 def quick_log_likelihood(regression: Regression, values: Mapping[str, Array]) -> Array | None:
     """At each draw, up to a constant, if polynomials give it with a negligible error."""
     if _obstacle(regression) or len(regression.cells.y) < _MANY_ROWS:
@@ -79,9 +79,10 @@ def quick_log_likelihood(regression: Regression, values: Mapping[str, Array]) ->
     density = Density(regression)
     point = np.hstack([values[name] for name in density.places])
     try:
-        centre, spread = laplace(density, point.mean(axis=0))
-        return expanded_log_likelihood(density, centre, spread, point)
-    except (Declined, np.linalg.LinAlgError):
+        with hamiltonian_numerics():
+            centre, spread = laplace(density, point.mean(axis=0))
+            return expanded_log_likelihood(density, centre, spread, point)
+    except Declined:
         return None
 
 

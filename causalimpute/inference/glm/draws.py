@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from causalimpute.arrays import Array, blocks
-from causalimpute.effects.expansion import draws_to_check, negligible_error
+from causalimpute.effects.expansion import error_sd, negligible_error
 from causalimpute.inference.glm.density import Density, Term
 from causalimpute.inference.glm.hamiltonian import sample_chains
 from causalimpute.inference.glm.polynomial import Polynomial, expand
@@ -82,10 +82,12 @@ def normal_points(
 
 def expansion_error(density: Density, terms: Sequence[Term], points: Points, checks: int) -> float:
     """The SD of the terms' error over these draws."""
-    chosen, weights = draws_to_check(-points.height, checks)
-    at = points.point[chosen]
-    exact, expanded = (density.log_likelihood(t, at)[0] for t in (density.blocks, terms))
-    return float(np.sqrt(np.cov(expanded - exact, aweights=weights, ddof=0)))
+
+    def error_at(draws: Array) -> Array:
+        at = points.point[draws]
+        return density.log_likelihood(terms, at)[0] - density.log_likelihood(density.blocks, at)[0]
+
+    return error_sd(error_at, -points.height, checks)
 
 
 def _polynomials(terms: Sequence[Term]) -> int:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from operator import methodcaller
 from typing import NamedTuple
 
@@ -15,12 +14,12 @@ from causalimpute.design.triangle import triangle
 from causalimpute.inference.glm.density import Density, prior_errors
 from causalimpute.inference.glm.rows import map_blocks
 from causalimpute.inference.sampler import Declined
+from causalimpute.inference.search import Heights, line_search
 from causalimpute.inference.sites import Sites
-
-type Objective = Callable[[Array], Array]
 
 _CLOSE = 0.02  # the search ends within this many posterior SDs, squared, of the mode
 _STEP = 2e-3  # of the differences in the family's parameters, which are on a log or logit scale
+_ROUNDING = 1e-3  # of the log density
 _GRID = np.sinh(np.linspace(-4, 4, 21))  # of a slice, in SDs
 
 
@@ -87,15 +86,15 @@ class Search:
             score, root = _information(density, self.points(position[None])[0], self._known)
             step, spread = cho_solve((root, False), score, check_finite=False), np.empty((0, 0))
             distance = step @ score
-            position, height = _line_search(objective, position, height, step, score, slice(width))
+            step = np.pad(step, (0, density.size - width))
+            position, height = line_search(objective, position, height, step, distance, _ROUNDING)
             if density.size > width:
                 slope, spread = _curvature(objective, position, height, width)
                 step = spread.T @ spread @ slope
                 distance += step @ slope
                 step /= max(np.abs(step).max() / 2, 1)
-                position, height = _line_search(
-                    objective, position, height, step, slope, slice(width, None)
-                )
+                rise, step = step @ slope, np.pad(step, (width, 0))
+                position, height = line_search(objective, position, height, step, rise, _ROUNDING)
             if not distance > _CLOSE:
                 break
         return Peak(position, height, root, spread)
@@ -144,7 +143,7 @@ def _information(density: Density, point: Array, known: Array) -> tuple[Array, A
 
 
 def _curvature(
-    objective: Objective, position: Array, height: float, width: int
+    objective: Heights, position: Array, height: float, width: int
 ) -> tuple[Array, Array]:
     """The gradient in the family's parameters, and a root of their covariance, by differences."""
     unit = _STEP * np.eye(len(position))[width:]
@@ -155,15 +154,3 @@ def _curvature(
     hessian[b, a] = both - up[a] - up[b]
     values, vectors = np.linalg.eigh(hessian / _STEP**2)
     return (up - down) / (2 * _STEP), (vectors / np.sqrt(np.maximum(np.abs(values), 0.5))).T
-
-
-def _line_search(
-    objective: Objective, position: Array, height: float, step: Array, slope: Array, part: slice
-) -> tuple[Array, float]:
-    """Halve the step until it gains a fair share of what the slope promises (Armijo's rule)."""
-    for share in 0.5 ** np.arange(40):
-        moved = position.copy()
-        moved[part] += share * step
-        if (reached := objective(moved[None])[0]) >= height + 0.1 * share * step @ slope - 1e-3:
-            return moved, reached
-    return position, height

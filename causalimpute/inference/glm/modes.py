@@ -17,10 +17,10 @@ from scipy.linalg import cho_solve, solve_triangular
 from causalimpute.arrays import Array
 from causalimpute.inference.glm.density import Density
 from causalimpute.inference.glm.laplace import Peak, Search
+from causalimpute.inference.search import are_separate
 from causalimpute.spec import Regression
 
 _LEAST_SHARE = 0.005  # of the probability, for a mode to count
-_DEEP = 2.0  # a valley in the log density, which chains would seldom cross
 _OUTLYING = 1.0  # a row's score times its working residual, which for a t tends to nu + 1
 _WORK = 2_000_000  # rows times starts at single outliers
 _MOST_SEARCHES = 3  # from each kind of start
@@ -44,24 +44,19 @@ def separate_modes(regression: Regression) -> list[Mode]:
         hopeful = (
             starts[i]
             for i in np.argsort(fall)
-            if fall[i] < 0 or (fall[i] < margin and _valley(search, first.position, starts[i]) > 0)
+            if fall[i] < 0
+            or (fall[i] < margin and are_separate(search.heights, first.position, starts[i], 0))
         )
         found += map(search.climb, islice(hopeful, _MOST_SEARCHES))
     peaks: list[Peak] = []
     for peak in sorted(
         [first, *(p for p in found[1:] if np.isfinite(p.log_mass))], key=lambda p: -p.height
     ):
-        if all(_valley(search, higher.position, peak.position) > _DEEP for higher in peaks):
+        if all(are_separate(search.heights, higher.position, peak.position) for higher in peaks):
             peaks.append(peak)
     shares = special.softmax([peak.log_mass for peak in peaks])
     likely = (i for i in np.argsort(-shares) if shares[i] >= _LEAST_SHARE)
     return [Mode(search.points(peaks[i].position[None])[0], shares[i]) for i in likely]
-
-
-def _valley(search: Search, start: Array, end: Array) -> float:
-    """How far the density falls below that at the lower end, on the way between two positions."""
-    heights = search.heights(np.linspace(start, end, 9))
-    return float(heights[[0, -1]].min() - heights.min())
 
 
 def _starts(density: Density, peak: Peak) -> Iterator[Array]:

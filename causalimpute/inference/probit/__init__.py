@@ -14,14 +14,20 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from causalimpute.arrays import Array
-from causalimpute.effects.expansion import draws_to_check, negligible_error
+from causalimpute.effects.expansion import error_sd, negligible_error
 from causalimpute.families.ranks import Ranks
 from causalimpute.inference.glm.hamiltonian import sample_chains
 from causalimpute.inference.probit.coordinates import Coordinates
 from causalimpute.inference.probit.density import Density, log_posterior
-from causalimpute.inference.sampler import Declined, Draws, Sampler
+from causalimpute.inference.sampler import (
+    Declined,
+    Draws,
+    Sampler,
+    hamiltonian_numerics,
+    metropolis_statistics,
+)
+from causalimpute.inference.search import line_search
 from causalimpute.inference.sites import RIDGE
-from causalimpute.parallel import serial_blas
 from causalimpute.posterior import Settings
 from causalimpute.spec import Regression
 from causalimpute.spec.terms import FixedEffects
@@ -53,20 +59,16 @@ def _mode(
     precision[:width, :width] += RIDGE**2 * coefficients.root.T @ coefficients.root
     density = replace(density, precision=precision, counts=density.counts + _BARRIER)
     point = np.r_[coefficients.mean, np.full(len(density.counts), ranks.unit)]
-    (height,), (gradient,) = density.evaluate(point[None])
     for _ in range(100):
+        (height,), (gradient,) = density.evaluate(point[None])
         covariance = _inverse(density.information(point))
         if (distance := gradient @ (step := covariance @ gradient)) < tolerance:
             break
-        share = min(1, 0.9 / max(np.max(-step[width:] / point[width:]), 1e-9))
-        for _ in range(40):
-            (reached,), (slope,) = density.evaluate((point + share * step)[None])
-            if reached >= height + 0.1 * share * distance:
-                break
-            share /= 2
-        else:
+        share = min(1, 0.9 / max(np.max(-step[width:] / point[width:]), 1e-9))  # stay positive
+        moved, _ = line_search(density.heights, point, height, share * step, share * distance)
+        if moved is point:
             break
-        point, height, gradient = point + share * step, reached, slope
+        point = moved
     return point, covariance
 
 
@@ -87,32 +89,23 @@ def coefficient_spread(regression: Regression, ranks: Ranks) -> Array:
     return np.linalg.cholesky(_mode(density, plain, ranks, 1e-8)[1])[: density.width]
 
 
-@serial_blas()
-@np.errstate(all="ignore")  # a path that overflows is rejected
+@hamiltonian_numerics()
 def _draw(
     regression: Regression, settings: Settings, rng: np.random.Generator, label: str | None
 ) -> Draws:
     ranks, size = regression.part.likelihood.ranks, settings.draws * settings.chains
     if ranks is None:
         raise Declined(_OTHER_FAMILY)
-    try:
-        return _sample(regression, ranks, size, rng, label)
-    except np.linalg.LinAlgError:
-        raise Declined("its posterior is too narrow or too wide to be whitened") from None
-
-
-def _sample(
-    regression: Regression, ranks: Ranks, size: int, rng: np.random.Generator, label: str | None
-) -> Draws:
     exact = log_posterior(regression, ranks)
     mode, covariance = _mode(exact, regression, ranks)
     coordinates, centre, spread = Coordinates.around(mode, covariance, exact.width)
 
     def is_accurate(judging: Density, position: Array, extremity: Array, checks: int) -> bool:
-        chosen, weights = draws_to_check(extremity, checks)
-        point = coordinates.point(position[chosen])
-        error = judging.evaluate(point, False)[0] - exact.evaluate(point, False)[0]
-        return bool(np.cov(error, aweights=weights, ddof=0) <= negligible_error(size) ** 2)
+        def error_at(draws: Array) -> Array:
+            point = coordinates.point(position[draws])
+            return judging.heights(point) - exact.heights(point)
+
+        return error_sd(error_at, extremity, checks) <= negligible_error(size)
 
     def run(judging: Density) -> list[Array]:
         for guide in (steering, judging):
@@ -133,8 +126,7 @@ def _sample(
     else:
         position, _, acceptance = run(exact)
     beta, steepness = np.hsplit(coordinates.point(position[:size]), [exact.width])
-    statistics = {"diverging": np.zeros(size, bool), "acceptance_rate": acceptance[:size]}
-    return {"beta": beta, "steepness": steepness}, statistics
+    return {"beta": beta, "steepness": steepness}, metropolis_statistics(acceptance[:size])
 
 
 PROBIT = Sampler("probit", _obstacle, _draw)

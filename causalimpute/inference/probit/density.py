@@ -103,6 +103,9 @@ class Density:
             gradient += slope
         return value, gradient
 
+    def heights(self, points: Array) -> Array:
+        return self.evaluate(points, sloped=False)[0]
+
     def information(self, point: Array) -> Array:
         logarithms = np.r_[np.zeros(self.width), self.counts / point[self.width :] ** 2]
         rows = sum(intervals.information(point) for intervals in self.intervals)
