@@ -210,7 +210,7 @@ class Targeting(Reported):
             "Gain over the average": pd.concat([gains, self.average_gain.table()]),
             "Rule's net value versus": self.policy_value.table(),
         }
-        if self.average_gain.prob_above(0) >= 0.95:
+        if self.average_gain.interval()[0] > 0:
             verdict = "The ranking finds units that gain more than others"
         else:
             verdict = "The ranking has not been shown to find units that gain more than others"
