@@ -19,7 +19,7 @@ from causalimpute.display.canvas import (
     row_labels,
     set_scale,
 )
-from causalimpute.display.forest import plot_forest
+from causalimpute.display.forest import cut_widest, plot_forest
 from causalimpute.display.report import format_number
 from causalimpute.exceptions import CausalImputeError
 
@@ -58,6 +58,8 @@ def plot_estimate(
         return ax
     if centre == "median" or {"units", "source"} & set(frame) or _is_crowded(frame):
         ax = plot_forest(frame, title, label, null, ax, overall, by_colour=dims[:1] == ["arm"])
+        if scale != "log":
+            cut_widest(ax, frame, null)
         caption(ax, f"Posterior {centre}s and {100 * prob:g}% intervals.")
     else:
         ax = plot_densities(draws, frame, title, label, null, ax, log=scale == "log")

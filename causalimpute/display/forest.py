@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 _MOST_NAMED = 40
 _MOST_DRAWN = 400
 _MOST_COLOURS = 6
+_FAR_WIDER = 50  # than the typical interval
 _ALL = "All"
 
 
@@ -61,6 +62,16 @@ def plot_forest(
     ax.title.set_text(literal(title))  # which keeps the room left for a legend
     ax.set_xlabel(literal(label))
     return ax
+
+
+def cut_widest(ax: Axes, frame: pd.DataFrame, null: float | None) -> None:
+    """Keep a tiny subgroup's interval from squeezing all the others into dots."""
+    width = frame["upper"] - frame["lower"]
+    typical = width.quantile(0.5, "lower")
+    if typical > 0 and not (kept := width <= _FAR_WIDER * typical).all():
+        ends = [*frame["lower"][kept], *frame["upper"][kept], *([] if null is None else [null])]
+        ax.set_xlim(min(ends) - 0.1 * np.ptp(ends), max(ends) + 0.1 * np.ptp(ends))
+        caption(ax, "The widest intervals run off the axis.")
 
 
 def _named(frame: pd.DataFrame, overall: pd.DataFrame | None, by_colour: bool, ax: Axes) -> None:

@@ -254,8 +254,14 @@ class CompletedTable:
             if pd.api.types.is_list_like(units) and not isinstance(units, tuple)
             else [units]
         )
-        if len(labels) == len(index) and all(isinstance(v, bool | np.bool_) for v in labels):
+        is_mask = all(isinstance(v, bool | np.bool_) for v in labels)
+        if is_mask and len(labels) == len(index):
             positions = np.flatnonzero(labels)
+        elif is_mask and labels and index.dtype != bool:
+            raise CausalImputeError(
+                f"The mask has {len(labels):,} values, and the model has {len(index):,} rows. Pass "
+                "it as a Series, whose index allows for rows that were left out."
+            )
         else:
             positions, absent = index.get_indexer_non_unique(labels)
             if len(absent):
