@@ -83,6 +83,6 @@ def _annotate(
     *others, along = map(str, frame.index.names)
     if others:
         names = row_labels(frame.index.droplevel(-1)[:: len(frame) // len(marks)])
-        legend(ax, marks, names, ", ".join(others), beside=len(marks) > 4)
+        legend(ax, marks, names, ", ".join(others), beside=len(marks) > 3)
     ax.set(title=literal(title), xlabel=literal(along), ylabel=literal(label))
     reference_line(ax, null, vertical=False)

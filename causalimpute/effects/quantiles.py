@@ -54,6 +54,8 @@ class Distribution:
         self.size = mass.sum() ** 2 / (mass @ weights) if len(order) else 0.0  # Kish's
         order = order[np.argsort(y[order])]
         self.y, self._count, mass = y[order], count[order], mass[order] * uncensoring[order]
+        # Those who reach the horizon stand for a point mass, however few of them were followed.
+        self._count = self._count * np.where(self.y == self.y[-1:], uncensoring[order], 1)
         self.weights = mass / (mass.sum() or 1)
         self.below = np.r_[0, np.cumsum(self.weights)]
 
@@ -190,7 +192,8 @@ class Quantiles:
         columns = zip(self.distributions, levels.reshape(self.draws, -1).T)
         draws = [own.quantile(at) if own.size else 0 * at for own, at in columns]
         estimable = self.supported(level) & (found.sampled >= 2).all(axis=1)
-        return np.stack(draws, axis=1).reshape(self.draws, *shape), estimable
+        restricted = np.stack(draws, axis=1).clip(max=self.sets.design.horizon or np.inf)
+        return restricted.reshape(self.draws, *shape), estimable
 
 
 @serial_blas()

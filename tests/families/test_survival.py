@@ -86,6 +86,8 @@ def test_a_lone_survivor_does_not_blur_the_earlier_curve():
         np.testing.assert_allclose(ours.mean, theirs["Surv prob"], atol=0.003)
         np.testing.assert_allclose(ours.sd, theirs["Surv prob SE"], rtol=0.06)
     assert abs(res.qte(0.05).mean) < 3.5 * res.qte(0.05).sd
+    # Over 40% of each arm outlive the horizon, so both arms' upper quantiles are the horizon.
+    assert np.abs(res.qte([0.85, 0.95]).interval()).max() == 0
 
 
 def test_a_curve_that_ends_on_one_event_is_not_sure_of_zero():
