@@ -75,7 +75,7 @@ class Logistic:
 
         pieces = blocks(len(self.label), max(_VALUES_AT_ONCE // width, 8 * width * others**2))
         value, gradient, information = (np.sum(a, 0) for a in zip(*map_threads(work, pieces, None)))
-        return value, gradient, information.reshape(width * others, -1)
+        return float(value), gradient, information.reshape(width * others, -1)
 
 
 def select(
