@@ -86,12 +86,14 @@ class _Setup:
         )
 
     def start(self, problem: Problem, rng: np.random.Generator) -> Chain:
-        """Scales scattered about their priors' medians, and noise too small to hide any feature."""
+        """Scales scattered about their priors' medians, and the noise that the search's features leave."""
         scales = np.array([priors.median(p) for own in self.scalars for p in own.priors])
         scales = np.abs(scales) * np.exp(rng.uniform(-2, 0, len(scales)))
         noise = np.ones(1)
         if self.sigma is not None:
-            noise = np.sqrt(problem.sums[:, -1, -1] / problem.counts)
+            noise = np.full(
+                len(problem.counts), np.sqrt(problem.sums[:, -1, -1].sum() / problem.counts.sum())
+            )
         chain = Chain(problem, noise, scales, self.terms[-1].surface.start, rng)
         for _ in range(3):
             chain.advance(0, 1)
@@ -112,7 +114,7 @@ def _quadratic(setup: _Setup, rng: np.random.Generator) -> Problem:
     data = setup.linear.observations
     if data.likelihood.conjugate:
         return setup.problem(data)
-    sample = data.take(np.sort(rng.permutation(len(data.y))[:_PILOT_ROWS]))
+    sample = data.sample(_PILOT_ROWS, rng)
     chain = setup.start(setup.problem(sample), rng)
     for pilot in range(_PILOTS):
         # The last runs are longer, since their Monte Carlo error stays in the quadratic.

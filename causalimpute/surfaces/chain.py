@@ -121,6 +121,8 @@ class Chain:
         problem, noise = self.problem, np.tile(self.noise, (len(coefficients), 1))
         weights = np.column_stack([coefficients, -np.ones(len(coefficients))])
         for k, prior in enumerate(problem.noise_priors):
+            if not problem.counts[k]:  # a refit may hold out all of a tiny arm
+                continue
             squares = np.sum(weights @ problem.sums[k] * weights, axis=1)
             squares = np.maximum(squares, _LEAST_NOISE * problem.sums[k, -1, -1])
             noise[:, k] = _noise_scale(prior, noise[:, k], squares, problem.counts[k], self.rng)

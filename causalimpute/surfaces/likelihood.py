@@ -50,6 +50,13 @@ class Observations:
         arrays = {n: a[chosen] for n, a in vars(self).items() if isinstance(a, np.ndarray)}
         return replace(self, **arrays)
 
+    def sample(self, size: int, rng: np.random.Generator) -> Observations:
+        """At most so many rows, with an equal share for each arm, so that a small one is seen."""
+        if len(self.y) <= size:
+            return self
+        members = [rng.permutation(np.flatnonzero(self.arm == k)) for k in np.unique(self.arm)]
+        return self.take(np.sort(np.concatenate([own[: size // len(members)] for own in members])))
+
     def working(self) -> tuple[Array, Array]:
         """Each row's response and weight."""
         if self.likelihood.conjugate:

@@ -49,10 +49,9 @@ class Setting:
 
 def find_surface(setting: Setting, data: Observations) -> Surface:
     search, size, rounds = _Search(setting), _FIRST_ROWS, _MOST_ROUNDS
-    order = generator(0).permutation(len(data.y))
     while True:  # what a sample of the rows can find, it finds more cheaply
-        whole = 2 * size > len(order)
-        search.run(data if whole else data.take(np.sort(order[:size])), rounds)
+        whole = 2 * size > len(data.y)
+        search.run(data if whole else data.sample(size, generator(0)), rounds)
         if whole:
             return search.finish(data)
         size, rounds = size * _GROWTH, _LATER_ROUNDS
@@ -128,7 +127,7 @@ class _Search:
         known = set(self.pool)
         new = [candidate for candidate in dict.fromkeys(proposals) if candidate not in known]
         features = Features.of([candidate.product for candidate in new], self.space.limits)
-        rows = data.take(slice(None, None, 1 + len(data.y) // (2 * _FIRST_ROWS)))
+        rows = data.sample(2 * _FIRST_ROWS, generator(0))
         columns = features.columns(self.setting.inputs[:, rows.row])
         inside = columns != 0
         heights = np.sqrt(columns**2 @ rows.count / np.maximum(inside @ rows.count, 1))

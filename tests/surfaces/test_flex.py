@@ -11,6 +11,7 @@ from causalimpute.effects.expected import arm_mean
 from causalimpute.inference import gibbs
 from causalimpute.inference.convergence import diagnose
 from causalimpute.parallel import pytensor_lock
+from causalimpute.surfaces import search
 from tests.surfaces.studies import study
 
 pytestmark = pytest.mark.filterwarnings("ignore::causalimpute.ConvergenceWarning")
@@ -194,3 +195,11 @@ def test_the_units_of_measurement_change_nothing():
     plain = fit(data).ate()
     scaled = fit(data.assign(y=1e9 * data.y + 1e12, a=1e-7 * data.a + 1e-3)).ate()
     assert scaled.mean / 1e9 == pytest.approx(plain.mean, abs=0.3 * plain.sd)
+
+
+def test_a_small_arm_is_not_lost_in_the_searchs_samples(monkeypatch):
+    monkeypatch.setattr(search, "_FIRST_ROWS", 60)
+    rng = np.random.default_rng(9)
+    data = pd.DataFrame({"x": rng.normal(size=3000), "z": 1 * (np.arange(3000) < 12)})
+    ate = fit(data.assign(y=3 * (data.x > 0) + 2 * data.z + rng.normal(size=3000))).ate()
+    assert abs(ate.mean - 2) < 3 * ate.sd < 1.5

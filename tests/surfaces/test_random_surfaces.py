@@ -12,7 +12,7 @@ from tests import test_random_models as others
 TERMS = [" * flex(x, kind)", " + flex(x, site)", " * s(x)", " + C(site) + s(x) + t:flex(x, kind)"]
 
 
-@pytest.mark.parametrize("number", range(4))
+@pytest.mark.parametrize("number", range(4, 7))
 def test_numbers_are_finite_or_refused(number, monkeypatch):
     monkeypatch.setattr(others, "TERMS", TERMS)
     monkeypatch.setattr(others, "GROUPS", [""])  # these, and other families, would be compiled
