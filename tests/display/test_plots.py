@@ -77,4 +77,5 @@ def test_the_matching_plots_labels_keep_apart(nsw):
 def test_one_wide_interval_does_not_hide_the_others():
     draws = np.random.default_rng(0).normal(1, [0.1, 0.2, 0.1, 0.2, 0.1, 500], (1000, 6))
     ax = ci.Estimate(draws, 1, "effect", {"group": pd.RangeIndex(6)}).plot()
-    assert -1 < ax.get_xlim()[0] < 0 and 1.3 < ax.get_xlim()[1] < 2
+    assert -1 < ax.get_xlim()[0] < 0
+    assert 1.3 < ax.get_xlim()[1] < 2
