@@ -158,7 +158,7 @@ def pattern_chances(risks: Array, rho: Array) -> Array:
     """(draws, patterns), from each arm's risk (draws, arms) and the scores' common correlation."""
     probits, arms = special.ndtri(risks), risks.shape[1]
     if arms == 2:
-        both, (first, second) = bivariate_normal_cdf(*probits.T, rho), risks.T
+        both, (first, second) = bivariate_normal_cdf(probits[:, 0], probits[:, 1], rho), risks.T
         return np.column_stack([1 - first - second + both, second - both, first - both, both])
     # Under rho = 1, one uniform number decides all the events.
     patterns, each = all_patterns(arms), risks[..., None]

@@ -66,7 +66,7 @@ class Totals(ABC):
     def by_row(self) -> bool:
         """Whether rows are so large that each gets its share before its units do."""
         count = self.rows.count
-        return count is not None and count.mean() >= LEAST_UNITS
+        return count is not None and bool(count.mean() >= LEAST_UNITS)
 
     def shares_by_row(self, wanted: Array | None = None) -> Iterator[tuple[int, Array]]:
         """Each row, or each in the mask `wanted`, with its share."""
