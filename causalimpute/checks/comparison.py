@@ -11,7 +11,7 @@ import pandas as pd
 from causalimpute.checks.loo import loo, rank
 from causalimpute.design import Design
 from causalimpute.display.comparison import plot_comparison
-from causalimpute.display.report import Report, Reported
+from causalimpute.display.report import Report, Reported, interval_names
 from causalimpute.effects.contrasts import effect_label
 from causalimpute.exceptions import CausalImputeError, listing
 from causalimpute.fitted import Fitted
@@ -138,7 +138,7 @@ class Comparison(Reported):
     def _report(self) -> Report:
         ranking = self._ranking.set_index("model")
         shown = ranking[["elpd", "elpd_diff", "dse", "p", "weight"]].rename(columns={"p": "p_loo"})
-        effects = self._effect_table(0.95).rename(columns={"lower": "2.5%", "upper": "97.5%"})
+        effects = self._effect_table(0.95).rename(columns=interval_names(0.95))
         tables = {"Prediction": shown, "Population ATE": effects}
         notes = ["A higher elpd is better. dse is the standard error of the gap to the best."]
         gap = -ranking["elpd_diff"].iloc[1:]

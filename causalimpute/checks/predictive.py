@@ -13,7 +13,7 @@ from causalimpute.arrays import Array, Stream, generator, mean_and_interval, sor
 from causalimpute.checks.inequalities import describe_inequalities, inequalities
 from causalimpute.design.received import no_received
 from causalimpute.display.predictive import plot_check
-from causalimpute.display.report import Report, Reported
+from causalimpute.display.report import Report, Reported, interval_names
 from causalimpute.effects.contrasts import effect_label, mean_label
 from causalimpute.effects.design_based import Assignment
 from causalimpute.effects.sets import Sets
@@ -214,7 +214,7 @@ class Check(Reported):
 
     def _report(self) -> Report:
         design, frame, tables, notes = self._design, self.to_frame(), {}, []
-        ends = {"lower": "2.5%", "upper": "97.5%"}
+        ends = interval_names(0.95)
         for arm, (_, rows) in zip(self._arms, frame.groupby(pd.factorize(frame["arm"])[0])):
             rows = rows.set_index("statistic")
             table = rows[["observed", "predicted", *ends]]

@@ -234,7 +234,7 @@ class Density:
                 {n: int(at[arm % len(at)]) for n, at in places.items()},
                 columns[:, used].T @ units.basis.T,
                 y,
-                units.offset if has_offset(regression) else None,
+                units.offset if _has_offset(regression) else None,
             )
 
         def outcome(stratum: str) -> list[Factor]:
@@ -257,5 +257,5 @@ class Density:
         return Block(weight, passed, (complier, outcome(stratum)), split(stratum, 0.0))
 
 
-def has_offset(regression: Regression) -> bool:
+def _has_offset(regression: Regression) -> bool:
     return any(isinstance(term, Offset) for term in regression.predictors[0].terms)

@@ -31,19 +31,14 @@ def strata_present(design: Design) -> tuple[str, ...]:
 def take_up(design: Design) -> Design:
     """The same experiment with take-up as its outcome, which every unit shows."""
     if "take-up" not in design.cache:
-        rows = design.rows
-        rows = replace(rows, y=received(design).astype(float))
-        rows = replace(rows, units=replace(rows.units, offset=None))
+        units = replace(design.rows.units, offset=None)
+        rows = replace(design.rows, y=received(design).astype(float), units=units)
         design.cache["take-up"] = replace(
-            design,
+            design.with_rows(rows),
             outcome=str(design.received),
             outcome_levels=(0, 1),
             exposure=None,
             scale_terms=None,
-            factors=rows.factors(2)[0],
-            counts=rows.counts(2).reshape(2, 2),
-            in_memory=rows,
-            cache={},
         )
     return design.cache["take-up"]
 
@@ -66,10 +61,12 @@ def refuse_no_compliers(design: Design) -> None:
             f"Take-up ({name}) is {rates}, so there are no compliers whose effect could be learnt. "
             "Without received=, ate() is the effect of assignment."
         )
+    # Under control=1, a 1 in either column means control.
+    taken = f"{treated!r}, as {design.treatment} is," if (control, treated) == (1, 0) else "1"
     raise CausalImputeError(
         f"Take-up ({name}) is lower under assignment: {rates}. The model has no defiers, so "
-        f"assignment must raise it. Check control=, and that {name} is 1 for those who took the "
-        "treatment. If both are right, the data show no compliers: leave out received=."
+        f"assignment must raise it. Check control=, and that {name} is {taken} for those who took "
+        "the treatment. If both are right, the data show no compliers: leave out received=."
     )
 
 

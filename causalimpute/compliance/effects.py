@@ -23,7 +23,7 @@ from causalimpute.effects.misfit import Review
 from causalimpute.effects.population import Population, arm_effects
 from causalimpute.effects.sets import Sets
 from causalimpute.estimate import Estimate
-from causalimpute.exceptions import CausalImputeError, check_choice
+from causalimpute.exceptions import CausalImputeError, check_choice, listing
 from causalimpute.outcome_model import OutcomeModel
 
 WEAK = 10.0  # Staiger and Stock's threshold for the first stage's F statistic
@@ -67,9 +67,11 @@ class Compliance:
             effects = np.where(found.informed, effects, self.model_effects(sets, surveyed=True))
             notes.append(_TOO_FEW)
         if weak := bool(found.strength.min() < WEAK):
+            labels = sets.labels
+            where = "" if labels is None else f" in {listing(labels[found.strength < WEAK])}"
             notes.append(
-                f"The instrument is weak (first-stage F = {found.strength.min():.2g}): there may "
-                "be almost no compliers. Report the median and the interval, not the mean."
+                f"The instrument is weak{where} (first-stage F = {found.strength.min():.2g}): "
+                "there may be almost no compliers. Report the median and interval, not the mean."
             )
         stated = self.model.spec.regressions[0].coefficients.given
         if any(self.design.roles[j] == "treatment" for j in stated):

@@ -105,6 +105,8 @@ def refuse_gaps(
         ways = [f'missing="impute" fills outcomes only, so remove those rows with {drop}']
     elif caller == "Model" and any(name in formula.outcome.columns for name in columns):
         ways.append('keep units that lack only the outcome with missing="impute"')
+    if (took := formula.received) in columns:  # often left blank for those who were not offered it
+        ways.insert(0, f"if a blank in {took} means not taken, fill it in, as with .fillna(0)")
     if covariates := [n for n in columns if n in formula.variables and n != treatment]:
         name = quoted(covariates[0])
         ways.append(

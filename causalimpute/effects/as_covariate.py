@@ -26,9 +26,10 @@ def predictor(model: OutcomeModel) -> Callable[[Units], Array] | None:
 
     They are held to the range of the data, since a log link can extrapolate without bound. There
     are none if they would add nothing to the formula's columns, or could fit the outcomes' noise.
+    Nor are there under `received=`, where the ATE must be the numerator of the model-free CACE.
     """
     design = model.design
-    if model.linear is not None or design.source is None:
+    if model.linear is not None or design.source is None or design.received is not None:
         return None
     rows = design.source.stand_ins
     y = rows.y if rows.units.offset is None else rows.y / np.exp(rows.units.offset)

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from causalimpute.arrays import Array, blocks, mean_and_interval
+from causalimpute.display.report import interval_names
 from causalimpute.estimate import Estimate
 from causalimpute.exceptions import CausalImputeError, check_coverage, unknown
 from causalimpute.fitted import Fitted
@@ -115,7 +116,7 @@ class Estimands:
         tables = {}
         for element in self.elements[:most]:
             table = frame[frame["estimand"] == element.label].set_index(index)
-            names = {"lower": "2.5%", "upper": "97.5%"}
+            names = interval_names(0.95)
             if element.null is not None:
                 names["prob_above"] = f"P(>{element.null:g})"
             tables[element.label] = table[["mean", "sd", *names, *extra]].rename(columns=names)

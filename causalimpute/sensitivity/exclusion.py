@@ -15,11 +15,11 @@ from causalimpute.arrays import Array, mean_and_interval
 from causalimpute.compliance.effects import Compliance
 from causalimpute.display.canvas import caption, reference_line
 from causalimpute.display.estimates import plot_curves
-from causalimpute.display.report import Report, Reported, format_number, interval_names
+from causalimpute.display.report import Report, Reported, interval_names
 from causalimpute.effects.contrasts import effect_label, mean_label
 from causalimpute.effects.sets import Sets
 from causalimpute.exceptions import CausalImputeError, check_coverage, check_number
-from causalimpute.sensitivity.tipping import Conclusion, TippingPoint, find_crossings
+from causalimpute.sensitivity.tipping import Conclusion, TippingPoint, find_crossings, three_digits
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -119,7 +119,7 @@ class ExclusionSensitivity(Reported):
         caption(ax, f"Median and {100 * prob:g}% interval. The exclusion restriction is at 0.")
         if (tipping := self.tipping_point(prob=prob).value) is not None:
             ax.axvline(tipping, color="C3", linestyle="--", linewidth=1)
-            caption(ax, f"Dashed: the tipping point, {_short(tipping)}.")
+            caption(ax, f"Dashed: the tipping point, {three_digits(tipping)}.")
         return ax
 
     def _report(self) -> Report:
@@ -132,16 +132,13 @@ class ExclusionSensitivity(Reported):
         if point.value is None:
             verdict += ", as it does across the grid."
         else:
-            verdict += f". It {later} excluding 0 at a direct effect of {_short(point.value)}."
+            at = three_digits(point.value)
+            verdict += f". It {later} excluding 0 at a direct effect of {at}."
         facts = {
             "Estimand": f"population CACE, {effect_label(self._design)}",
             "Varied": "the mean effect of assignment on never- and always-takers",
         }
         return Report("Sensitivity to the exclusion restriction", facts, {"": table}, [verdict])
-
-
-def _short(value: float) -> str:
-    return format_number(float(f"{value:.3g}"))
 
 
 def _checked(effects: Any) -> Array:

@@ -90,9 +90,7 @@ class TippingPoint(Reported):
 
     def _report(self) -> Report:
         verbs = ("holds", "fails") if self.holds else ("fails", "holds")
-        ends = [
-            format_number(float(f"{x:.3g}")) for x in (self.span[0], *self.crossings, self.span[1])
-        ]
+        ends = [three_digits(x) for x in (self.span[0], *self.crossings, self.span[1])]
         stretches = [
             f"{verbs[i % 2]} from {start} to {stop}"
             for i, (start, stop) in enumerate(pairwise(ends))
@@ -101,6 +99,11 @@ class TippingPoint(Reported):
         title = "No tipping point" if self.value is None else f"Tipping point: {name} = {ends[1]}"
         facts = {"Conclusion": self.conclusion, f"Across {name}": "it " + ", then ".join(stretches)}
         return Report(title, facts)
+
+
+def three_digits(value: float) -> str:
+    """Monte Carlo error leaves no more of a tipping point worth showing."""
+    return format_number(float(f"{value:.3g}"))
 
 
 def find_crossings(

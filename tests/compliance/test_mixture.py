@@ -158,6 +158,28 @@ def test_both_modes_are_sampled_where_the_strata_could_swap():
     assert "different modes" in " ".join(fit_of(model._spec, run).problems)
 
 
+@np.errstate(all="ignore")
+def test_a_mode_counts_once_and_its_spread_forgets_the_first_guess(monkeypatch):
+    """A climb on heavy-tailed data can stall beyond a valley, and reach the mode when resumed."""
+    data = trial(np.random.default_rng(6), 400)
+    density = Density(ci.Model("y ~ assigned", data, received="took")._spec)
+    found, climb = modes.find_modes(density, np.random.default_rng(1)), modes._climb
+    centre, spread = found.centres[0], found.spreads[0]
+    again = modes._laplace(density, centre, 100 * spread)
+    np.testing.assert_allclose(np.linalg.svdvals(again @ np.linalg.inv(spread)), 1, atol=0.05)
+
+    def stalling(density, positions, spread):
+        if len(positions) == 1:
+            return climb(density, positions, spread)
+        return np.stack([centre, centre + spread[0]]), np.array([0.0, -1.0])
+
+    valleys = iter([True])
+    is_across = modes.are_separate
+    monkeypatch.setattr(modes, "_climb", stalling)
+    monkeypatch.setattr(modes, "are_separate", lambda *a: next(valleys, 0) or is_across(*a))
+    assert len(modes.find_modes(density, np.random.default_rng(1)).centres) == 1
+
+
 def test_the_cubic_s_error_falls_with_the_rows():
     errors = []
     for size in (1000, 120_000):

@@ -90,6 +90,24 @@ def test_the_estimates_multiply_to_the_effect_of_assignment(two_sided):
     assert (implied - res.ate()).sd < 0.15 * res.ate().sd
 
 
+def test_they_do_so_between_unlike_arms_too():
+    """There an ordinary fit's ATE would also adjust for the model's predictions."""
+    rng = np.random.default_rng(6)
+    data = trial(rng, 500, compliers=0.5)
+    data["assigned"] = (data.x + rng.normal(size=500) > 0).astype(int)
+    data["took"] = data.assigned * (data.stratum == "complier")
+    data["y"] = np.where(data.assigned, data.y1, data.y0) + np.exp(data.x)
+    res = ci.Model("y ~ assigned * x", data, received="took").fit(500, 4, random_seed=1)
+    implied = res.cace() * res.strata().sel(stratum="complier")
+    assert abs(implied.mean - res.ate().mean) < 0.1 * res.ate().sd
+
+
+def test_the_subgroups_with_a_weak_instrument_are_named(two_sided):
+    data, res = two_sided
+    thin = (data.stratum != "complier") & (data.index % 2 == 0) | (data.index % 9 == 0)
+    assert "weak in 'thin' (" in res.cace(by=np.where(thin, "thin", "rest")).note
+
+
 def test_skew_misleads_the_mixture_and_not_the_design():
     scenario = Noncompliance("", 0.3, 3000, skewed=True)
     data = scenario.draw(np.random.default_rng(3))
