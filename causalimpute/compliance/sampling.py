@@ -31,6 +31,7 @@ from causalimpute.posterior import Run, Settings
 
 _LEAST_DRAWS = 1000  # that are made, so that their mixing can be judged
 _MOST_STEPS, _MOST_ROUNDS = 10, 24
+_MOST_GRADIENTS = 1e9  # of single rows, over all rounds: a minute or two
 _LOST = 7.0  # an error in a path's energy which shows that its steps were too long
 _FIT_TO_STEER, _STEERED_STEPS = 0.6, 4  # the SD of a cubic's error, and the steps along it
 _ENOUGH = 0.25  # effective draws for each that is kept
@@ -76,18 +77,22 @@ def _draw(
     modes, count = find_modes(density, rng), max(round(1.5 * math.sqrt(size)), 64, density.size)
     centre, spread = modes.centres[0], modes.spreads[0]
 
-    def run(target: Target, unfold: Callable[[Array], Array] = np.asarray) -> tuple[Array, Array]:
+    def run(
+        target: Target, rows: int = density.rows, unfold: Callable[[Array], Array] = np.asarray
+    ) -> tuple[Array, Array]:
         _warm_up(chains := Chains(target, centre, spread, count, rng))
-        return _sample(chains, unfold, size, label)
+        return _sample(chains, unfold, size, rows * chains.steps, label)
 
     if len(modes.centres) > 1:
         centre, spread = np.zeros(density.size), np.eye(density.size)
-        return run(modes.folded, lambda z: modes.unfolded(z, rng))
+        return run(
+            modes.folded, density.rows * len(modes.centres), lambda z: modes.unfolded(z, rng)
+        )
     if (cubic := fit_cubic(density, centre, spread, rng)) is None:
         return run(density.evaluate)
     error = cubic.error(density, centre + rng.standard_normal((count, density.size)) @ spread)
     if error <= negligible_error(size):
-        position, acceptance = run(cubic.evaluate)
+        position, acceptance = run(cubic.evaluate, rows=1)
         if cubic.error(density, position) <= negligible_error(size):
             return position, acceptance
 
@@ -101,20 +106,22 @@ def _draw(
         chains.steps = _STEERED_STEPS
         errors = chains.run(6)[-1][2:]
         if np.mean(errors > _LOST) < 0.005 and np.exp(-np.maximum(errors, 0)).mean() > 0.7:
-            return _sample(chains, np.asarray, size, label)
+            return _sample(chains, np.asarray, size, density.rows, label)
     return run(density.evaluate)
 
 
 def _sample(
-    chains: Chains, unfold: Callable[[Array], Array], size: int, label: str | None
+    chains: Chains, unfold: Callable[[Array], Array], size: int, cost: int, label: str | None
 ) -> tuple[Array, Array]:
     """The chains end to end, run on and thinned until enough of their draws are effective.
 
     Draws that never get there are still given, and the fit then warns of them. With few compliers
-    the posterior is a funnel, in which NUTS takes longer and does worse.
+    the posterior is a funnel, in which NUTS takes longer and does worse. `cost` is the number of
+    rows that one path evaluates.
     """
     length, paths, errors = math.ceil(size / len(chains.z)), [], []
-    for rounds in range(1, _MOST_ROUNDS + 1):
+    most = int(np.clip(_MOST_GRADIENTS // (cost * size), 1, _MOST_ROUNDS))
+    for rounds in range(1, most + 1):
         z, _, _, error = chains.run(length, label)
         paths.append(chains.centre + z @ chains.spread)
         errors.append(error)
@@ -122,7 +129,7 @@ def _sample(
         kept, error = (np.vstack(a)[::thinning][-length:].swapaxes(0, 1) for a in (paths, errors))
         position = unfold(np.concatenate(kept))
         effective = _effective_share(position.reshape(kept.shape))
-        hopeless = rounds >= 4 and effective * _MOST_ROUNDS / rounds < _ENOUGH / 2
+        hopeless = rounds >= 4 and effective * most / rounds < _ENOUGH / 2
         if effective > max(_ENOUGH, 1.5 * MIN_ESS / size) or hopeless:
             break
     return position, np.exp(-np.maximum(error.ravel(), 0))
