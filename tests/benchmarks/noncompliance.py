@@ -68,6 +68,8 @@ def mixture():
         work = f"Noncompliance, {size:,} rows: 1,000 effective draws"
         peer = "PyMC with nutpie, compiling left out"
         rows.append((work, 1000 * seconds / ess, peer, 1000 * sampling / theirs, 5))
+        whole = sampling + compiling * chains / 4
+        rows.append((work, 1000 * seconds / ess, "With compiling", 1000 * whole / theirs, 5))
     units = VITAMIN_A.loc[VITAMIN_A.index.repeat(VITAMIN_A.n)]
     expanded, counted = (
         _ours("survived ~ assigned", data, weights=weights)[0]
