@@ -84,7 +84,8 @@ def read_terms(
             start = source.index(token.token, token.source_start)
             found[key], source = surface, source[:start] + key + source[start + len(token.token) :]
 
-    terms, used = [], {}
+    terms: list[Term] = []
+    used: dict[str, SurfaceTerm] = {}
     for term in _parsed(source, parse, found):
         keys = [factor.text for factor in term if factor.text in found]
         if len(keys) > 1:

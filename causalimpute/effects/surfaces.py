@@ -14,6 +14,7 @@ from causalimpute.design.triangle import members_of
 from causalimpute.effects.design_based import MeanEstimates
 from causalimpute.effects.design_based.estimator import Estimator, Target
 from causalimpute.effects.design_based.sample import sum_by
+from causalimpute.effects.sets import Sets
 from causalimpute.families import Parameters, Part
 from causalimpute.outcome_model import OutcomeModel
 from causalimpute.parallel import map_threads, serial_blas
@@ -99,8 +100,9 @@ class _Linearised:
             if not family.additive:
                 moved = np.vstack([family.mean({**p, eta: p[eta] + _STEP}) for p in points])
                 slopes = (moved - centres) / _STEP
-            pieces = [(t.columns(units.basis), t.surface.maps) for t in regression.surfaces]
-            for columns, maps in [(units.basis.T, regression.maps), *pieces]:
+            pieces: list[tuple[Array, Any]] = [(units.basis.T, regression.maps)]
+            pieces += [(t.columns(units.basis), t.surface.maps) for t in regression.surfaces]
+            for columns, maps in pieces:
                 totals = slopes * share @ columns.T
                 found.append(np.stack([total @ own for total, own in zip(totals, maps)]))
         return found
@@ -165,8 +167,8 @@ def augmented_estimates(
     """
     rows, arms = design.rows, len(design.arms)
     residual = rows.y - predictions[np.arange(len(rows.y)), rows.arm]
-    code = np.zeros(len(rows.y), np.intp) if subgroups is None else subgroups.codes
-    count = 1 if subgroups is None else len(subgroups.labels)
+    everyone = Sets(design, False, subgroups)
+    code, count = everyone.codes(), everyone.count
     survey = np.ones(len(code)) if rows.sampling_weight is None else rows.sampling_weight
     events = [
         np.bincount(code * arms + rows.arm, rows.sizes * (np.abs(rows.y - value) > 0), count * arms)

@@ -154,7 +154,7 @@ def default_scales(design: Design, unit: float) -> dict[str, Scalars]:
 
 def log_priors(scalars: Scalars | None) -> list[LogPrior]:
     """Each scale's prior as a density of its logarithm. A table is quick, whatever the prior."""
-    found: list[LogPrior] = []
+    found: list[Any] = []
     for prior, default in zip(scalars.priors, scalars.defaults) if scalars else ():
         own = priors.quantiles(prior)
         x = np.union1d(np.log(priors.median(default)) + _LOG_SCALES, np.log(own[own > 0]))

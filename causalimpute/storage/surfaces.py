@@ -11,7 +11,10 @@ from causalimpute.surfaces.splines import Spline
 from causalimpute.surfaces.surface import Surface
 
 _ARRAYS = "centre", "source", "loadings", "block", "log_odds", "start"
-_FUNCTIONS = {"features": (Features, ("pieces", "limits")), "spline": (Spline, ("knots", "matrix"))}
+_FUNCTIONS: dict[str, tuple[type[Features | Spline], tuple[str, ...]]] = {
+    "features": (Features, ("pieces", "limits")),
+    "spline": (Spline, ("knots", "matrix")),
+}
 
 
 def write_inputs(surfaces: Iterable[SurfaceInputs], arrays: Arrays) -> Json:

@@ -47,8 +47,8 @@ class Observations:
     variance: Array
 
     def take(self, chosen: Array | slice) -> Observations:
-        arrays = {n: a[chosen] for n, a in vars(self).items() if isinstance(a, np.ndarray)}
-        return replace(self, **arrays)
+        arrays = self.row, self.arm, self.y, self.count, self.offset, self.mean, self.variance
+        return Observations(self.likelihood, *(own[chosen] for own in arrays))
 
     def sample(self, size: int, rng: np.random.Generator) -> Observations:
         """At most so many rows, with an equal share for each arm, so that a small one is seen."""

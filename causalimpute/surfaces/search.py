@@ -96,7 +96,7 @@ class _Search:
 
     def _keep(self, most: int) -> None:
         merit = self.chance + (self.values != 0)
-        most = max(most, 2 * np.count_nonzero(self.values))
+        most = max(most, 2 * int(np.count_nonzero(self.values)))
         kept = np.sort(np.argsort(-merit, kind="stable")[:most])
         kept = kept[merit[kept] > _NEGLIGIBLE]
         self.pool = [self.pool[j] for j in kept]
@@ -208,8 +208,8 @@ class _Search:
             remainder = len(lines) + role * _RANDOM_FEATURES + np.arange(_RANDOM_FEATURES)
             equal = np.full(len(remainder), max(variance[remainder].sum(), 1.0) ** -0.5)
             sets = {_SLOPES: (lines, self._slope_loadings()), _REMAINDER: (remainder, equal)}
-            for block, (places, sizes) in sets.items():
-                blocks = np.full(len(places), role * len(BLOCKS) + block)
+            for kind, (places, sizes) in sets.items():
+                blocks = np.full(len(places), role * len(BLOCKS) + kind)
                 dense.append((places, np.outer(pattern, sizes), blocks))
         roles = np.array([candidate.arm != EVERY_ARM for candidate in self.pool], np.intp)
         parts = zip(*dense, (source, loadings, roles * len(BLOCKS) + _FEATURES))
