@@ -25,7 +25,9 @@ from causalimpute.surfaces.likelihood import Columns, Observations
 _SCANS, _DRAWS_PER_SCAN = 6, 4  # between updates of the scales, if there are features to select
 _WARM_UP = {True: 8, False: 30}  # updates of the scales, by whether there is a flex()
 _PILOTS, _PILOT_ROWS = 8, 20_000
-_AGREED, _MOST_DOUBLINGS, _LEAST_TO_JUDGE = 1.007, 3, 500
+# Draws for each that is kept, passes over the features in a scan, and the R-hat that ends it.
+_EFFORTS = (1, 1, 1.008), (1, 4, 1.008), (2, 20, np.inf)
+_LEAST_TO_JUDGE = 500  # draws in a chain
 _LEAST_EFFECTIVE = 0.5  # draws after reweighting, for each one that is kept
 
 type _Sample = list[Array]  # one chain's coefficients, scales of the noise, and other scales
@@ -137,18 +139,18 @@ def _run(chain: Chain, size: int, scans: int, draws: int) -> _Sample:
 def _until_agreed(
     chains: list[Chain], run: Callable[..., _Sample], size: int, label: str | None
 ) -> list[_Sample]:
-    """While the chains disagree, they go on as long again and keep every other draw."""
-    found = map_threads(partial(run, size=size), chains, label)
-    for doubling in range(_MOST_DOUBLINGS if size >= _LEAST_TO_JUDGE else 0):
+    """If the chains disagree, they go on with more work between draws.
+
+    What mixes slowly is the choice between sets of features that fit alike and extrapolate unalike.
+    """
+    for spacing, passes, enough in _EFFORTS:
+        for chain in chains:
+            chain.passes = passes
+        runs = map_threads(partial(run, size=size * spacing), chains, label)
+        found = [[part[::spacing] for part in own] for own in runs]
         fixed = np.vstack([own[0][:, : chains[0].problem.fixed] for own in found])
-        if not diagnose(fixed, len(chains))["r_hat"].max() > _AGREED:
+        if size < _LEAST_TO_JUDGE or not diagnose(fixed, len(chains))["r_hat"].max() > enough:
             break
-        spacing = 2**doubling
-        more = map_threads(partial(run, size=size * spacing), chains, label)
-        found = [
-            [np.vstack([old, new[::spacing]])[::2] for old, new in zip(*both)]
-            for both in zip(found, more)
-        ]
     return found
 
 

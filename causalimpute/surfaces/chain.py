@@ -54,6 +54,7 @@ class Chain:
         self._dense_block, self._sparse_block = np.split(
             problem.block, [problem.always - problem.fixed]
         )
+        self.passes = 1  # over the features in each scan
         self.chance = np.zeros(len(sparse))  # that each is not zero, by the latest scans
 
     def advance(self, scans: int, draws: int) -> tuple[Array, Array, Array]:
@@ -101,13 +102,16 @@ class Chain:
 
         found, self.chance = np.zeros((scans, draws, size)), np.zeros(size)
         for drawn in found:
-            fresh = np.where(on, variance, SLAB_DOF * slab / rng.chisquare(SLAB_DOF, size))
-            table[every, every] += 1 / fresh - 1 / variance
-            variance, order, u = fresh, rng.permutation(size), 1 - rng.random((2, size))
-            odds = kernels.flip(table, on, variance, log_odds, order, u[0])
-            chosen = rng.permutation(np.flatnonzero(on))[: int(np.ceil(_SWAPPED * on.sum()))]
-            rivals = kernels.swap(table, on, variance, slab, log_odds, chosen, u[1])
-            self.chance += np.maximum(special.expit(odds), np.minimum(rivals, 1)) / scans
+            for _ in range(self.passes):
+                fresh = np.where(on, variance, SLAB_DOF * slab / rng.chisquare(SLAB_DOF, size))
+                table[every, every] += 1 / fresh - 1 / variance
+                variance, order, u = fresh, rng.permutation(size), 1 - rng.random((2, size))
+                odds = kernels.flip(table, on, variance, log_odds, order, u[0])
+                chosen = rng.permutation(np.flatnonzero(on))[: int(np.ceil(_SWAPPED * on.sum()))]
+                rivals = kernels.swap(table, on, variance, slab, log_odds, chosen, u[1])
+                self.chance += np.maximum(special.expit(odds), np.minimum(rivals, 1)) / (
+                    scans * self.passes
+                )
 
             own = np.flatnonzero(on)
             precision = left[own][:, own] + np.diag(1 / variance[own])
