@@ -48,7 +48,8 @@ class Model(Reported):
     ----------
     formula
         As ``"re78 ~ treat * (age + educ)"``, in formulaic's syntax, with ``(1 | school)`` for
-        multilevel terms. It may use the caller's functions and variables.
+        multilevel terms, ``s(age)`` for a smooth and ``flex(.)`` for a flexible surface.
+        It may use the caller's functions and variables.
     data
         A pandas, polars, Arrow or Dask frame. It is never changed.
     treatment
@@ -207,7 +208,7 @@ class Model(Reported):
             The number of draws in each chain, and of chains.
         sampler
             ``"auto"`` takes the quickest that can fit the model. The others are ``"direct"``,
-            ``"glm"``, ``"probit"``, ``"nuts"`` and ``"pymc"``: NUTS on `pymc_model` itself.
+            ``"glm"``, ``"probit"``, ``"gibbs"``, ``"nuts"`` and ``"pymc"``: NUTS on `pymc_model`.
         random_seed
             An integer or a NumPy generator. It also fixes later imputations. The same seed gives
             other random numbers for other outcomes.
