@@ -88,7 +88,7 @@ class _Setup:
         )
 
     def start(self, problem: Problem, rng: np.random.Generator) -> Chain:
-        """Scales scattered about their priors' medians, and the noise that the search's features leave."""
+        """With scattered scales, and the noise that the search's features leave."""
         scales = np.array([priors.median(p) for own in self.scalars for p in own.priors])
         scales = np.abs(scales) * np.exp(rng.uniform(-2, 0, len(scales)))
         noise = np.ones(1)
