@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 
 EXTREME = 0.01  # in each tail; stricter than the interval, since many statistics are checked
+_MOST_PREDICTED = 20_000_000  # draws times units
 _QUANTILES = {
     "minimum": 0.0,
     "5% quantile": 0.05,
@@ -106,14 +107,17 @@ class Check(Reported):
         self._family = posterior.family
         self._arms = [_replicate(posterior, k, max_units) for k in range(len(self._design.arms))]
         self._notes: list[str] = []
-        results = results.noting(self._notes)
+        results = modelled = results.noting(self._notes)
+        if self._design.received is not None:  # a mixture predicts every unit in every stratum
+            affordable = max(_MOST_PREDICTED // len(self._design.rows.units.distinct()[0]), 200)
+            modelled = results.thin(-(-affordable // posterior.chains)).noting(self._notes)
         self._effects = {
             "Model, population ATE": results.ate(),
-            "Model, conditional ATE": results.ate("conditional"),
+            "Model, conditional ATE": modelled.ate("conditional"),
         }
         self._inequalities = None if self._design.received is None else inequalities(self._design)
         if self._inequalities is not None:
-            results.cace("conditional")  # for its review
+            modelled.cace("conditional")  # for its review
         (self._design_based,) = results.review.population.means(Sets(self._design, False)).estimates
 
     def to_frame(self, prob: float = 0.95) -> pd.DataFrame:
