@@ -2,7 +2,7 @@
 
 Units whose linear predictors are alike in the posterior mean are, in any one draw, as good as a
 normal population, and a family knows its mean over one of those. The error is measured on exact
-draws.
+draws, and its mean removed.
 """
 
 from __future__ import annotations
@@ -52,6 +52,8 @@ def binned_means(
             for rows in blocks(len(members), _ROWS_AT_ONCE):
                 eta = few["eta"] @ basis[rows].T + added[k]
                 exact[:, k] += model.family.mean(few | {"eta": eta}) @ mass[rows]
+        # The error is much the same in every draw, and on large data it outgrows their spread.
+        means[:, s] -= np.average(means[chosen, s] - exact, axis=0, weights=weights)
         if not is_accurate(means[:, s], means[chosen, s] - exact, weights):
             return None
     return means
