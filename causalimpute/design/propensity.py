@@ -95,6 +95,11 @@ class Propensity:
         """The log odds of each arm against control: (units, arms - 1)."""
         return self.log_odds(Units(basis))
 
+    def bend(self, basis: Array) -> Array:
+        """What the curves and products add to the score."""
+        coefficients = self.coefficients * (self.features.groups > 0)[:, None]
+        return replace(self, coefficients=coefficients).score(basis)
+
     def log_odds(self, units: Units) -> Array:
         """The score, with the effects of the units' sites."""
         pieces = (units.take(rows) for rows in blocks(len(units), _ROWS_AT_ONCE))

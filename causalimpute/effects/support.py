@@ -53,12 +53,18 @@ class Support:
                 f"rests on a few extreme weights: the {self.units[k]:,} units with {names[k]} "
                 f"count for {self.effective[k]:,.0f}"
             )
-        for k in pair:
-            if self.unmatched[k] > max(_MOST_UNMATCHED, _BY_CHANCE / self.units[k]):
-                faults.append(
-                    f"is an extrapolation: {self.unmatched[k]:.0%} of the units that it averages "
-                    f"over are unlike any with {names[k]}"
+        beyond = [
+            k for k in pair if self.unmatched[k] > max(_MOST_UNMATCHED, _BY_CHANCE / self.units[k])
+        ]
+        if beyond:
+            k, *other = beyond
+            faults.append(
+                f"is an extrapolation: {self.unmatched[k]:.0%} of the units that it averages over "
+                f"are unlike any with {names[k]}"
+                + "".join(
+                    f", and {self.unmatched[j]:.0%} unlike any with {names[j]}" for j in other
                 )
+            )
         return ". It ".join(faults)
 
 

@@ -92,3 +92,15 @@ def test_dask_has_the_curve_without_yardsticks():
 def test_refusals(res, arguments):
     with pytest.raises(ci.CausalImputeError):
         res.confounding_sensitivity(*arguments)
+
+
+def test_a_product_that_vanishes_with_a_covariate_does_not_spoil_its_yardstick():
+    """What is left of the score is then a line, and must not act as a dummy for its extremes."""
+    rng = np.random.default_rng(2)
+    for _ in range(8):
+        data = pd.DataFrame({"u": rng.normal(size=600), "x": rng.exponential(size=600) - 1})
+        data["t"] = rng.random(600) < special.expit(data.u + data.u * data.x)
+        data["y"] = data.u + data.x + data.t + rng.normal(size=600)
+        full, without = fit("y ~ t * (x + u)", data), fit("y ~ t * x", data, propensity="x")
+        hidden = without.ate().mean - full.ate().mean
+        assert full.confounding_sensitivity().yardsticks["u"] == pytest.approx(hidden, abs=0.05)

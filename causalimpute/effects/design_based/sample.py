@@ -99,7 +99,7 @@ def sum_by(code: Array, count: int, values: Array) -> Array:
 def widen(
     design: Design, assignment: Assignment, sample: Sample, predictions: Array | None
 ) -> tuple[Sample, Array, Array]:
-    """Add the strata, the propensity score and the model's predictions to the formula's columns.
+    """Add the strata, the propensity's bend and the model's predictions to the formula's columns.
 
     Also gives the maps (arms, width, coefficients) of a regression with the formula's own
     interactions, and which columns (arms, width) each arm may have a slope of its own for.
@@ -108,7 +108,7 @@ def widen(
     allowed = np.ones((arms, x.shape[1]), bool)
     added = [g.codes[:, None] == np.arange(1, g.count) for g in assignment.strata]
     if isinstance(design.propensity, Propensity) and design.propensity.bends:
-        added.append(_shared_score(design.propensity.score(x), sample.arm, arms))
+        added.append(_shared_bend(design.propensity.bend(x), sample.arm, arms))
     for columns in added:
         common = np.tile(np.eye(columns.shape[1]), (arms, 1, 1))
         x, maps = np.hstack([x, columns]), _block_diagonal(maps, common)
@@ -124,13 +124,14 @@ def allow_predictions(maps: Array, allowed: Array) -> tuple[Array, Array]:
     return _block_diagonal(maps, own[:, :, None]), np.hstack([allowed, own])
 
 
-def _shared_score(score: Array, arm: Array, arms: int) -> Array:
-    """Balance on the score undoes the shrinkage of its curves.
+def _shared_bend(bend: Array, arm: Array, arms: int) -> Array:
+    """Balance on the score's curves and products undoes their shrinkage.
 
-    It is held to the range that all arms share, since no arm can show its slope beyond that.
+    They are held to the range that all arms share, since no arm can show its slope beyond that. A
+    whole score that was nearly a line would, so held, differ from the basis in a few units alone.
     """
-    ends = np.array([np.quantile(score[arm == k], [0, 1], axis=0) for k in range(arms)])
-    return np.clip(score, ends[:, 0].max(axis=0), ends[:, 1].min(axis=0))
+    ends = np.array([np.quantile(bend[arm == k], [0, 1], axis=0) for k in range(arms)])
+    return np.clip(bend, ends[:, 0].max(axis=0), ends[:, 1].min(axis=0))
 
 
 def _block_diagonal(first: Array, second: Array) -> Array:
