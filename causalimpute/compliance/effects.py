@@ -18,7 +18,7 @@ from causalimpute.compliance.posterior import StrataPosterior
 from causalimpute.compliance.wald import Wald, ranks, wald
 from causalimpute.design import Units
 from causalimpute.effects.contrasts import Contrasts, effect_label
-from causalimpute.effects.expected import arm_mean
+from causalimpute.effects.expected import arm_mean, expected_means
 from causalimpute.effects.misfit import Review
 from causalimpute.effects.population import Population, arm_effects
 from causalimpute.effects.sets import Sets
@@ -111,7 +111,11 @@ class Compliance:
 
     def review(self, sets: Sets, effects: Array, review: Review) -> None:
         """Warn if the design contradicts these effects of the model's (draws, subgroups)."""
-        if not self.model.spec.exclusion or self.model.size < 100:
+        if self.model.size < 100:
+            return
+        if not self.model.spec.exclusion:  # the design has no CACE then, but it still has an ATE
+            if found_in_ate := review.describe(Sets(self.design, by_arm=False), self._arm_means):
+                review.warn(f"Without exclusion the CACE rests on the model. {found_in_ate}")
             return
         try:
             found = self.wald(sets)
@@ -119,6 +123,10 @@ class Compliance:
             return
         if (message := contradiction(self.model, sets, effects, found)) is not None:
             review.warn(message)
+
+    @cached_property
+    def _arm_means(self) -> Array:
+        return expected_means(self.model, Sets(self.design, by_arm=False), False)
 
     def sums(
         self, sets: Sets, values: Callable[[Units, slice], list[Array]], surveyed: bool = False

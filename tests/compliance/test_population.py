@@ -118,6 +118,13 @@ def test_skew_misleads_the_mixture_and_not_the_design():
     assert abs(modelled.mean - scenario.truth) > 4 * modelled.sd
 
 
+def test_without_exclusion_a_contradicted_mixture_warns_too():
+    data = Noncompliance("", 0.3, 3000, skewed=True).draw(np.random.default_rng(3))
+    model = ci.Model("y ~ assigned * x", data, received="took", exclusion=False)
+    with pytest.warns(ci.MisfitWarning, match="Without exclusion.*contradict"):
+        model.fit(400, 4, random_seed=1).cace()
+
+
 def test_outcomes_that_go_missing_with_take_up():
     scenario = Noncompliance("", 0.5, 30_000, attrition=True)
     data = scenario.draw(np.random.default_rng(4))
