@@ -123,7 +123,7 @@ def _diagonal(values: Array, size: int) -> Array:
 
 def _outcomes(prior: OutcomeModel) -> Array:
     """(draws, arms). Predictions come for every pair of draw and unit, so take the diagonal."""
-    design, rng = prior.design, generator(prior.run.settings.seed, Stream.CHECKS)
+    design, rng = prior.design, generator(prior.seed, Stream.CHECKS)
     outcomes = np.empty((prior.size, len(design.arms)))
     chosen = rng.integers(design.size, size=prior.size)
     units = design.rows.units.take(np.searchsorted(np.cumsum(design.rows.sizes), chosen, "right"))
@@ -133,5 +133,5 @@ def _outcomes(prior: OutcomeModel) -> Array:
             name: np.concatenate([_diagonal(piece[name], len(piece["eta"])) for piece in pieces])
             for name in pieces[0]
         }
-        outcomes[:, k] = prior.spec.family.from_score(rng.standard_normal((prior.size, 1)), p)[:, 0]
+        outcomes[:, k] = prior.family.from_score(rng.standard_normal((prior.size, 1)), p)[:, 0]
     return outcomes

@@ -195,7 +195,8 @@ def learn_from_units(factor: Expression, frame: pd.DataFrame, count: Array, stat
     """Let transforms learn from the units that the rows stand for, as knots and means must."""
     if factor.code is None:
         return
-    _evaluate(factor, frame, learnt := {})
+    learnt: State = {}
+    _evaluate(factor, frame, learnt)
     frame = frame[list(factor.columns)]
     if learnt:
         units = frame.iloc[stand_ins(count, _UNITS_TO_LEARN_FROM)]

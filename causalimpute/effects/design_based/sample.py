@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -76,7 +77,8 @@ class Sample:
         )
 
     def take(self, rows: Array | slice) -> Sample:
-        return Sample(**{n: a[rows] for n, a in vars(self).items() if isinstance(a, np.ndarray)})
+        taken: dict[str, Any] = {n: a[rows] for n, a in vars(self).items() if np.ndim(a)}
+        return Sample(**taken)
 
     def factors(self, subgroups: int, arms: int) -> Array:
         """R factors of the weighted rows `[x, y - offset]` that have an outcome."""

@@ -85,15 +85,15 @@ class Search:
         for _ in range(100):
             score, root = _information(density, self.points(position[None])[0], self._known)
             step, spread = cho_solve((root, False), score, check_finite=False), np.empty((0, 0))
-            distance = step @ score
+            distance = float(step @ score)
             step = np.pad(step, (0, density.size - width))
             position, height = line_search(objective, position, height, step, distance, _ROUNDING)
             if density.size > width:
                 slope, spread = _curvature(objective, position, height, width)
                 step = spread.T @ spread @ slope
-                distance += step @ slope
+                distance += float(step @ slope)
                 step /= max(np.abs(step).max() / 2, 1)
-                rise, step = step @ slope, np.pad(step, (width, 0))
+                rise, step = float(step @ slope), np.pad(step, (width, 0))
                 position, height = line_search(objective, position, height, step, rise, _ROUNDING)
             if not distance > _CLOSE:
                 break
