@@ -132,7 +132,7 @@ def format_number(value: float, unit: float | None = None) -> str:
     if not math.isfinite(value):
         return "" if math.isnan(value) else str(value)
     if unit is None or not 1e-12 * abs(value) < unit < math.inf:
-        return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
+        return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:z.4g}"
     places = 2 - math.floor(math.log10(unit))
     if not -9 <= places <= 7:
         digits = math.floor(math.log10(max(abs(value), unit))) + places
