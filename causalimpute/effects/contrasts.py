@@ -202,11 +202,10 @@ class Contrasts:
         """Say if the model misfits or overlap is poor, and which answers are mostly the model's."""
         if self.misfit is not None:
             return replace(estimate, note=self.misfit(sets))
-        if self.share is not None:
-            estimand = "ATE" if not sets.by_arm else "ATC" if over[0] == base else "ATT"
-            estimate = replace(estimate, note=caveat(self.design, estimand, base))
         if self.share is None:
             return estimate
+        estimand = "ATE" if not sets.by_arm else "ATC" if over[0] == base else "ATT"
+        estimate = replace(estimate, note=caveat(self.design, estimand, base))
         share = self.share(sets).reshape(*sets.shape, -1)
         modelled = np.minimum(share[:, over, arms], share[:, over, base]).T < 0.5
         if sets.labels is None:

@@ -18,6 +18,7 @@ from causalimpute.design import Units
 from causalimpute.design.source import Subgroups
 from causalimpute.effects import evidence
 from causalimpute.effects.as_covariate import predictor, share_explained
+from causalimpute.effects.augmented import augmented_estimates, held_out_predictions
 from causalimpute.effects.design_based import MeanEstimates, estimate_means, overall_estimates
 from causalimpute.effects.design_based.partitioned import aided_estimates
 from causalimpute.effects.evidence import Evidence, Statement
@@ -25,7 +26,6 @@ from causalimpute.effects.expected import expected_means, shifted
 from causalimpute.effects.links import Link
 from causalimpute.effects.quantiles import Quantiles
 from causalimpute.effects.sets import Sets
-from causalimpute.effects.surfaces import augmented_estimates, held_out_predictions
 from causalimpute.exceptions import require_finite
 from causalimpute.outcome_model import OutcomeModel
 from causalimpute.parallel import serial_blas

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,7 @@ from causalimpute.design.surfaces import SurfaceInputs
 from causalimpute.exceptions import CausalImputeError
 from causalimpute.families import Likelihood
 from causalimpute.priors import Prior
+from causalimpute.spec.cells import Cells
 from causalimpute.spec.resolution import Coefficients, Scalars
 from causalimpute.spec.terms import Contribution, Coords, Evaluate, Graph, Term, Values, Variable
 from causalimpute.surfaces.chain import SLAB_DOF, LogPrior
@@ -26,9 +27,6 @@ from causalimpute.surfaces.features import Features
 from causalimpute.surfaces.likelihood import Columns, Observations
 from causalimpute.surfaces.search import BLOCKS, Setting, find_surface
 from causalimpute.surfaces.surface import Surface, moments, smooth
-
-if TYPE_CHECKING:
-    from causalimpute.spec.regression import Cells
 
 MAX_FLEX_ARMS = 8
 _ROWS = 4096
@@ -212,8 +210,9 @@ def surface_terms(
 
 
 def _scored(design: Design, inputs: SurfaceInputs) -> Propensity | None:
-    modelled = inputs.flexible and isinstance(design.propensity, Propensity)
-    return design.propensity if modelled else None  # type: ignore[return-value]
+    """The model of assignment, if its scores are inputs of this surface."""
+    propensity = design.propensity
+    return propensity if inputs.flexible and isinstance(propensity, Propensity) else None
 
 
 def _find_surfaces(

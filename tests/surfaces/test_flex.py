@@ -7,6 +7,7 @@ from scipy.special import expit, softmax
 
 import causalimpute as ci
 from causalimpute.effects import surfaces
+from causalimpute.effects.augmented import held_out_predictions
 from causalimpute.effects.expected import arm_mean
 from causalimpute.inference import gibbs
 from causalimpute.inference.convergence import diagnose
@@ -172,7 +173,7 @@ def test_held_out_predictions_err_as_those_of_new_units_do():
     data = x.assign(z=np.arange(2120) % 2, y=0.3 * x.sum(axis=1) + rng.normal(size=2120))
     old, new = data[:120], data[120:]
     res = fit(old)
-    held_out = surfaces.held_out_predictions(res.outcome_model)[np.arange(120), old.z]
+    held_out = held_out_predictions(res.outcome_model)[np.arange(120), old.z]
     error = np.std(new.y - res.predict(new)[["y0", "y1"]].to_numpy()[np.arange(2000), new.z])
     assert np.std(old.y - held_out) == pytest.approx(error, rel=0.2)
     assert res.resid.std() < 0.75 * error
