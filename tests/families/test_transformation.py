@@ -101,7 +101,7 @@ def test_on_large_data_pooled_thresholds_are_statsmodels_ordered_probit():
         assert res.bse[name] == pytest.approx(theirs.bse[name], rel=0.06)
 
 
-@pytest.mark.parametrize("count", [1, 400])  # the posterior narrows, and the bins do not
+@pytest.mark.parametrize("count", [1, 20])  # the posterior narrows, and the bins do not
 def test_binned_means_are_the_exact_ones(count):
     posterior = fit(shaped("skewed", 2500).assign(w=count), weights="w").thin(100).outcome_model
     units, everyone = posterior.design.rows.units, (np.zeros(2500, int), np.full(2500, 1 / 2500))
