@@ -33,7 +33,7 @@ class Compliers(Reported):
     Examples
     --------
     >>> data = nsw.assign(took=nsw.treat * (nsw.age + nsw.index % 15 > 28))
-    >>> res = ci.Model("re78 ~ treat + age", data, received="took").fit(random_seed=1)
+    >>> res = ci.Model("I(re78 > 0) ~ treat + age", data, received="took").fit(random_seed=1)
     >>> res.compliers().to_frame().set_index("stratum")["mean"].round().to_dict()
     {'everyone': 25.0, 'complier': 27.0, 'never': 21.0}
     """
