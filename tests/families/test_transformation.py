@@ -101,9 +101,20 @@ def test_on_large_data_pooled_thresholds_are_statsmodels_ordered_probit():
         assert res.bse[name] == pytest.approx(theirs.bse[name], rel=0.06)
 
 
-@pytest.mark.parametrize("count", [1, 20])  # the posterior narrows, and the bins do not
-def test_binned_means_are_the_exact_ones(count):
-    posterior = fit(shaped("skewed", 2500).assign(w=count), weights="w").thin(100).outcome_model
+def test_bins_still_serve_where_the_posterior_is_narrow():
+    rng, n = np.random.default_rng(3), 200_000
+    data = pd.DataFrame({"treat": np.arange(n) % 2, "x": rng.normal(size=n)})
+    death, last_seen = rng.exponential(np.exp(data.x / 2)), rng.uniform(0, 5, n)
+    data = data.assign(time=np.minimum(death, last_seen), died=death <= last_seen)
+    posterior = fit(data, "Surv(time, died) ~ treat * x", draws=1000).outcome_model
+    units, everyone = posterior.design.rows.units, (np.zeros(n, int), np.full(n, 1 / n))
+    found = binned_means(posterior, units, *everyone, 1, np.zeros(2))[:, 0, 0]
+    exact = arm_mean(posterior, units, 0, slice(5)).mean(axis=1)
+    assert np.abs(found[:5] - exact).max() < 0.01 * found.std()
+
+
+def test_binned_means_are_the_exact_ones():
+    posterior = fit(shaped("skewed", 2500)).thin(100).outcome_model
     units, everyone = posterior.design.rows.units, (np.zeros(2500, int), np.full(2500, 1 / 2500))
     exact = [arm_mean(posterior, units, k).mean(axis=1) for k in (0, 1)]
     found = binned_means(posterior, units, *everyone, 1, np.zeros(2))[:, 0].T
