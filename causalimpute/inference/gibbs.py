@@ -23,7 +23,7 @@ from causalimpute.surfaces.chain import Chain, Problem
 from causalimpute.surfaces.likelihood import Columns, Observations
 
 _SCANS, _DRAWS_PER_SCAN = 6, 4  # between updates of the scales, if there are features to select
-_WARM_UP = {True: 8, False: 30}  # updates of the scales, by whether there is a flex()
+_WARM_UP = {True: 8, False: 30}  # updates of the scales, by whether those are seldom
 _PILOTS, _PILOT_ROWS = 8, 20_000
 # Draws for each that is kept, passes over the features in a scan, and the R-hat that ends it.
 _EFFORTS = (1, 1, 1.008), (1, 4, 1.008), (2, 20, np.inf)
@@ -137,13 +137,13 @@ def _run(chain: Chain, size: int, scans: int, draws: int) -> _Sample:
 
 
 def _until_agreed(
-    chains: list[Chain], run: Callable[..., _Sample], size: int, label: str | None
+    chains: list[Chain], run: Callable[..., _Sample], size: int, efforts: int, label: str | None
 ) -> list[_Sample]:
     """If the chains disagree, they go on with more work between draws.
 
     What mixes slowly is the choice between sets of features that fit alike and extrapolate unalike.
     """
-    for spacing, passes, enough in _EFFORTS:
+    for spacing, passes, enough in _EFFORTS[:efforts]:
         for chain in chains:
             chain.passes = passes
         runs = map_threads(partial(run, size=size * spacing), chains, label)
@@ -182,12 +182,16 @@ def _draw(
     problem = _quadratic(setup, rng)
     # The many coefficients of flex() would leave too few draws with any weight.
     copies = 1 if flexible or regression.part.likelihood.conjugate else 2
-    scans, draws = (_SCANS, _DRAWS_PER_SCAN) if len(problem.log_odds) else (1, 2 * copies)
+    # A smooth's scales are reported, so they are drawn often. Those of flex() need not be.
+    seldom = len(setup.terms) == 1 and len(problem.log_odds) > 0
+    scans, draws = (_SCANS, _DRAWS_PER_SCAN) if seldom else (1, 2 * copies)
     run = partial(_run, scans=scans, draws=draws)
     chains = [setup.start(problem, own) for own in rng.spawn(settings.chains)]
-    warm_up = (settings.tune or _WARM_UP[flexible]) * scans * draws
+    warm_up = (settings.tune or _WARM_UP[seldom]) * scans * draws
     map_threads(partial(run, size=warm_up), chains, None)
-    found = _until_agreed(chains, run, copies * settings.draws, label)
+    # With both, a draw is dear, and no effort settles which of the two has a shared covariate.
+    efforts = len(_EFFORTS) - (flexible and not seldom)
+    found = _until_agreed(chains, run, copies * settings.draws, efforts, label)
     if copies > 1:
         found = [_made_exact(setup, problem, own, rng) for own in found]
     values = setup.named(*(np.vstack(part) for part in zip(*found)))

@@ -204,3 +204,11 @@ def test_a_small_arm_is_not_lost_in_the_searchs_samples(monkeypatch):
     data = pd.DataFrame({"x": rng.normal(size=3000), "z": 1 * (np.arange(3000) < 12)})
     ate = fit(data.assign(y=3 * (data.x > 0) + 2 * data.z + rng.normal(size=3000))).ate()
     assert abs(ate.mean - 2) < 3 * ate.sd < 1.5
+
+
+def test_a_smooth_beside_it_draws_its_scale_often_enough_to_be_judged():
+    rng = np.random.default_rng(1)
+    data = pd.DataFrame({"a": rng.normal(size=200), "b": rng.normal(size=200), "z": [0, 1] * 100})
+    data["y"] = np.sin(2 * data.a) + np.abs(data.b) + data.z + rng.normal(0, 0.5, 200)
+    scale = fit(data, "y ~ z + s(a) + flex(b)").outcome_model.run.values["surface1_sd"]
+    assert diagnose(scale, 2)["ess"].min() > 40
