@@ -244,11 +244,12 @@ def _population(results: Fitted, notes: list[str]) -> dict[str, Estimate]:
     two_valued = model.family.binary or design.outcome_levels
     if two_valued or design.in_memory is None or caveat(design, "ATE"):
         return rows
-    if _is_coarse(model):
+    if (follow_up := design.rows.follow_up) is not None:
         with suppress(CausalImputeError):
-            at_horizon = results.survival(design.horizon).difference
-            rows["Survival to the horizon"] = at_horizon.sel(time=design.horizon)
-    else:
+            time = follow_up.well_followed(design.rows.arm, design.rows.sizes)
+            until = "the horizon" if time == design.horizon else f"{time:.7g}"
+            rows[f"Survival to {until}"] = results.survival(time).difference.sel(time=time)
+    elif not _is_coarse(model):
         quantiles = population.quantiles(everyone)
         for level in _LEVELS:
             if quantiles.supported(level).all() and quantiles.at(level)[1].all():

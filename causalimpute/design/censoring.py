@@ -12,6 +12,8 @@ import numpy as np
 from causalimpute.arrays import Array
 from causalimpute.design.triangle import members_of
 
+FEWEST_AT_RISK = 10
+
 
 @dataclass(frozen=True)
 class Surv:
@@ -96,6 +98,19 @@ class FollowUp:
         """The restricted time, or minus the time of censoring."""
         known = np.minimum(self.time, self.horizon)
         return np.where(self.censored, -np.maximum(self.time, 1e-300), known)
+
+    def well_followed(self, arm: Array, count: Array) -> float:
+        """The horizon, or if censoring leaves an arm few units by then, the last time with enough.
+
+        Greenwood's variance knows only the events that were seen, and among so few may be none.
+        """
+        times = [self.horizon]
+        for own in members_of(np.where(np.isnan(self.time), arm.max() + 1, arm), arm.max() + 1):
+            own = own[np.argsort(-self.time[own])]
+            last = own[: np.searchsorted(np.cumsum(count[own]), FEWEST_AT_RISK) + 1]
+            if self.censored[last].any():
+                times.append(self.time[last[-1]])
+        return float(min(times))
 
     def restricted_means(self, cell: Array, mass: Array | None) -> Array:
         """Pseudo-values of the restricted time: their mean in a cell is its curve's area."""

@@ -17,7 +17,7 @@ from scipy import special
 
 from causalimpute.arrays import Array, Stream, generator, psd_root
 from causalimpute.design import Design
-from causalimpute.design.censoring import CellCurves
+from causalimpute.design.censoring import FEWEST_AT_RISK, CellCurves
 from causalimpute.design.labels import is_among
 from causalimpute.design.survival import AS_PRINTED
 from causalimpute.display.curves import MOST_CURVES, plot_curves, plot_levels
@@ -129,6 +129,12 @@ def survival(contrasts: Contrasts, quantiles: Quantiles, times: Any) -> ArmCurve
         shares[..., 0] = 1
     coords = {"time": pd.Index(points)}
     curves = _curves(contrasts, quantiles, shares, coords, "survival", "P(no event yet)")
+    if points[-1] > (time := follow_up.well_followed(rows.arm, rows.sizes)):
+        thin = (
+            f"After time {time:.7g}, censoring leaves an arm fewer than {FEWEST_AT_RISK} units at "
+            "risk, and intervals may be too narrow."
+        )
+        curves = replace(curves, note=f"{curves.note} {thin}".strip())
     if quantiles.sets.labels is not None:
         return curves
     steps = []

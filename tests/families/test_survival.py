@@ -232,3 +232,12 @@ def test_what_cannot_take_censoring_says_so(data, res):
     ]:
         with pytest.raises(ci.CausalImputeError, match=message):
             call()
+
+
+def test_the_summary_gives_survival_while_ten_are_at_risk(data, res):
+    assert "Survival to the horizon" in str(res.summary())
+    assert not res.survival().note
+    late, last = fit(data), data.groupby("treat").time.nlargest(10).min()
+    assert f"Survival to {last:.7g}" in str(late.summary())
+    assert f"After time {last:.7g}" in late.survival().note
+    assert not late.survival(last).note
