@@ -60,7 +60,8 @@ def test_subgroups_follow_the_units_in_any_form(res, by):
     ("by", "message"),
     [
         ("sight", "Did you mean 'site'"),
-        (["north", "south"], "one label for each of the 90 rows"),
+        (["site", "sight"], "Did you mean 'site'"),
+        ([1, 2], "one label for each of the 90 rows"),
         (B[["site"]], "one label for each"),
         (set(range(90)), "one label for each"),
         (B.site[:30], "index does not match"),
