@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from causalimpute.design.arms import MAX_ARMS, settle_arms
-from causalimpute.design.build import Options, assemble, centre_basis, find_treatment, settle
+from causalimpute.design.assembly import assemble, centre_basis
 from causalimpute.design.coding import NotFiniteError
 from causalimpute.design.containers import Design
 from causalimpute.design.formula import Formula, parse_formula
@@ -25,6 +25,7 @@ from causalimpute.design.partitioned.graph import DaskFrame
 from causalimpute.design.partitioned.partitions import Partitions, changed_error
 from causalimpute.design.partitioned.reduction import Pass, Reducer, Screener
 from causalimpute.design.partitioned.survey import Findings, Survey
+from causalimpute.design.reader import Options, find_treatment, settle
 from causalimpute.design.rows import Units
 from causalimpute.design.screening import Screened, refuse_gaps
 from causalimpute.design.triangle import sums

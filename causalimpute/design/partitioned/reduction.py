@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 
 from causalimpute.arrays import Array, blocks
-from causalimpute.design.build import Reader
 from causalimpute.design.coding import Coding
 from causalimpute.design.formula import Formula
 from causalimpute.design.frames import clean_columns
 from causalimpute.design.new_units import refuse_pooling
 from causalimpute.design.partitioned import graph
+from causalimpute.design.reader import Reader
 from causalimpute.design.rows import Rows
 from causalimpute.design.screening import Screened, screen
 from causalimpute.design.source import Merge

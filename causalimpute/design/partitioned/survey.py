@@ -17,7 +17,6 @@ import pandas as pd
 
 from causalimpute.arrays import Array
 from causalimpute.design.arms import MAX_ARMS, Arms
-from causalimpute.design.build import States
 from causalimpute.design.coding import Coding, NotFiniteError
 from causalimpute.design.expression import Expression
 from causalimpute.design.frames import Gaps
@@ -25,6 +24,7 @@ from causalimpute.design.labels import refuse_text_numbers
 from causalimpute.design.new_units import refuse_pooling
 from causalimpute.design.partitioned.graph import stack
 from causalimpute.design.partitioned.reduction import Screener
+from causalimpute.design.reader import States
 from causalimpute.design.screening import Screened
 from causalimpute.design.table import Table
 from causalimpute.design.term_count import MAX_COLUMNS

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from causalimpute.design.build import Options, build_design
+from causalimpute.design.build import build_design
 from causalimpute.design.containers import Design
 from causalimpute.design.partitioned.build import build_partitioned, refuse_family
+from causalimpute.design.reader import Options
 from causalimpute.design.survival import is_survival
 from causalimpute.design.table import is_dask
 from causalimpute.exceptions import CausalImputeError
