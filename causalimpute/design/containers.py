@@ -127,19 +127,22 @@ class Design:
         """The factor of the basis over all units."""
         return merge(self.factors[:, :-1, :-1])
 
-    @cached_property
+    @property
     def expanded(self) -> Design:
         """The same experiment with a row for each unit, for work that cannot use the counts."""
         if self.in_memory is None or self.rows.count is None:
             return self
         return replace(self, in_memory=self.rows.expanded(), cache={})
 
-    @cached_property
+    @property
     def unsurveyed(self) -> Design:
         """Without the sampling weights: the population is then one of units like these."""
         if self.in_memory is None or self.rows.sampling_weight is None:
             return self
-        return replace(self, in_memory=replace(self.rows, sampling_weight=None), cache={})
+        if "unsurveyed" not in self.cache:
+            rows = replace(self.rows, sampling_weight=None)
+            self.cache["unsurveyed"] = replace(self, in_memory=rows, cache={})
+        return self.cache["unsurveyed"]
 
     def with_rows(self, rows: Rows) -> Design:
         """The same columns and coding, on other rows."""

@@ -67,12 +67,14 @@ class Population:
     def evidence(self) -> Evidence:
         return self._find_evidence()
 
-    @cached_property
+    @property
     def unsurveyed(self) -> Population:
         """That of units like these, which is what the model's own estimands can be held to."""
-        if self.design is self.design.unsurveyed:
-            return self
-        return Population(self.model, lambda: self.evidence, surveyed=False)
+        return self if self.design is self.design.unsurveyed else self._without_survey
+
+    @cached_property
+    def _without_survey(self) -> Population:
+        return Population(self.model, self._find_evidence, surveyed=False)
 
     @cached_property
     def _predict(self) -> Callable[[Units], Array] | None:

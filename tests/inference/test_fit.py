@@ -1,8 +1,10 @@
 """What `fit` does around any sampler: seeds, overflow, and places that cannot be written to."""
 
+import gc
 import os
 import subprocess
 import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -80,3 +82,17 @@ def test_with_nowhere_to_write_counts_work_and_compiling_is_a_clear_error(tmp_pa
     printed = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
     assert printed.startswith("True")
     assert "base_compiledir=" in printed
+
+
+@pytest.mark.parametrize("outcome", ["re78", "I(re78 > 0)"])
+def test_a_fit_frees_its_rows_without_the_garbage_collector(nsw, outcome):
+    """A loop over large fits would otherwise hold several copies of the data."""
+    gc.disable()
+    try:
+        res = ci.Model(f"{outcome} ~ treat * age", nsw).fit(random_seed=1)
+        assert res.ate().sd > 0 < res.impute(0.5).ate().sd
+        basis = weakref.ref(res.outcome_model.design.rows.units.basis)
+        del res
+        assert basis() is None
+    finally:
+        gc.enable()

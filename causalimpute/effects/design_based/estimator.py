@@ -103,9 +103,12 @@ def from_factors(
     )
     influences = [_influence(adjustment, target, totals, counts.sum(axis=1)) for target in targets]
 
+    # Decided here, since all that `work` refers to is sent to a Dask frame's workers.
+    may_repeat = design.in_memory is not None and subgroups is None and bool(design.outcome_levels)
+
     def work(rows: Rows, subgroup: Array | None) -> list[Sums]:
         sample = Sample.plain(widened(rows), subgroup)
-        if rows is design.in_memory and subgroup is None and design.outcome_levels:
+        if may_repeat:
             first, _, count = rows.alike  # which the fit has found, and are often few
             sample = (
                 sample if len(first) == len(rows.y) else replace(sample.take(first), count=count)
