@@ -131,7 +131,7 @@ SECTIONS = {
 
 
 def markdown(rows):
-    table = pd.DataFrame(rows).astype(str)
+    table = pd.DataFrame(rows, dtype=object).fillna("").astype(str)
     lines = [table.columns, ["---"] * table.shape[1], *table.to_numpy()]
     # A formula's bar would end its cell.
     return "\n".join(f"| {' | '.join(c.replace('|', r'\|') for c in line)} |" for line in lines)
