@@ -84,7 +84,7 @@ def causal_forest(data):
 
 def acic(arguments):
     methods = {"flex": ours, "bartz": bart, "econml": causal_forest}
-    ours(study("linear", 100, 0)[0])  # numba compiles once, for every later session
+    ours(study("linear", 100, 0)[0])  # numba compiles once, for every later process
     print("| Method | RMSE of the ATT | RMSE of unit effects | Their coverage | R-hat | CPU s |")
     print("|---|--:|--:|--:|--:|--:|")
     for name in (name for name in methods if getattr(arguments, name)):
