@@ -99,7 +99,7 @@ def _gaps(design: Design, values: Array, strata: tuple[str, ...], seed: int) -> 
     rows, took, estimator = design.rows, received(design), Estimator(take_up(design), None)
     columns, sampled = np.column_stack([np.ones(len(values)), values]), estimator.assignment.sampled
     in_arm = estimator.weights() * rows.sizes
-    everyone = rows.sizes if rows.mass is None else rows.mass
+    everyone = rows.sizes * rows.survey_weights
 
     def work(draws: slice) -> Array:
         rng, count = generator(seed, Stream.BOOTSTRAP, 19, draws.start), draws.stop - draws.start

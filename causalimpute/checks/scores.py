@@ -103,7 +103,7 @@ class Scores:
     def _weighted_balance(self, covariates: list[Covariate], arm: int) -> dict[str, pd.Series]:
         """Normalized differences from control under each estimand's weights."""
         design, rows, found = self._design, self._design.rows, {}
-        survey = 1.0 if rows.sampling_weight is None else rows.sampling_weight
+        survey = rows.survey_weights
         for name in self._estimands if design.propensity else ():
             weight = survey * inverse_chances(design, target_of(name, arm, 0))
             table = balance_table(covariates, rows.arm == 0, rows.arm == arm, weight, rows.sizes)

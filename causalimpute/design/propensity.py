@@ -190,7 +190,7 @@ def _likely_pairs(fit: Propensity, units: Units, arm: Array, weight: Array) -> A
 
 def _weights(rows: Rows) -> Array:
     """What each row counts for. Together they count for as many as were assigned separately."""
-    survey = 1.0 if rows.sampling_weight is None else rows.sampling_weight
+    survey = rows.survey_weights
     weight = rows.sizes * survey
     size = weight.sum() ** 2 / np.sum(weight * survey)
     if (clusters := rows.clusters) is not None:

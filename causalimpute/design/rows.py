@@ -97,6 +97,11 @@ class Rows:
         return np.ones(len(self.y), np.int64) if self.count is None else self.count
 
     @property
+    def survey_weights(self) -> Array:
+        """The sampling weights, or ones."""
+        return np.ones(len(self.y)) if self.sampling_weight is None else self.sampling_weight
+
+    @property
     def mass(self) -> Array | None:
         """How much of the population each row stands for, unless all stand for as much."""
         return self.count if self.sampling_weight is None else self.sampling_weight * self.sizes

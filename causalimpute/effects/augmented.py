@@ -85,7 +85,7 @@ def augmented_estimates(
     residual = rows.y - predictions[np.arange(len(rows.y)), rows.arm]
     everyone = Sets(design, False, subgroups)
     code, count = everyone.codes(), everyone.count
-    survey = np.ones(len(code)) if rows.sampling_weight is None else rows.sampling_weight
+    survey = rows.survey_weights
     events = [
         np.bincount(code * arms + rows.arm, rows.sizes * (np.abs(rows.y - value) > 0), count * arms)
         for value in (0, 1)

@@ -132,10 +132,8 @@ def _general(
     rows, code, arms = sets.design.rows, sets.codes(), len(added)
     groups = tuple(g if kept else None for g, kept in zip(rows.units.groups, own))
     units, cluster, size = replace(rows.units, groups=groups), _clusters(sets, own), sets.sizes()
-    mass = np.ones(len(code)) if rows.mass is None else rows.mass
-    survey = np.broadcast_to(
-        1.0 if rows.sampling_weight is None else rows.sampling_weight, len(code)
-    )
+    survey = rows.survey_weights
+    mass = rows.sizes * survey
     total = np.bincount(code, mass, len(size))
     if most is not None and cluster is None and np.bincount(code).max() > most:
         # Rows are sampled in proportion to their mass, and weighted back (Horvitz and Thompson).

@@ -56,8 +56,8 @@ class Totals(ABC):
     def sum(self, row: int, units: int, share: Array, statistic: Statistic | None) -> Array:
         """Over `units` like those of `row`, with this share: (arms or statistics, draws)."""
 
-    def can_sum(self, statistic: Statistic | None) -> bool:
-        return statistic is None
+    @abstractmethod
+    def can_sum(self, statistic: Statistic | None) -> bool: ...
 
     def stratum(self, row: int) -> int:
         return int(self.rows.arm[row] + self.arms * np.isnan(self.rows.y[row]))

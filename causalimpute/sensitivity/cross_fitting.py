@@ -48,7 +48,7 @@ def cross_fit(
     units = replace(rows.units, groups=tuple(known))
     weight = Estimator(design, None, rate=False).weights() * design.size
     weight *= (1.0 * (rows.arm == arm) - (rows.arm == base)) * ~np.isnan(rows.y)
-    weight /= 1.0 if rows.sampling_weight is None else rows.sampling_weight
+    weight /= rows.survey_weights
     bounds, found = (np.nanmin(rows.y), np.nanmax(rows.y)), []
     with progress(folds, "Cross-fitting" if progressbar else None) as bar:
         for i, count in enumerate(held.T):

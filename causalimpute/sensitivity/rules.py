@@ -56,7 +56,7 @@ class Judge:
     def __init__(self, model: OutcomeModel, folds: list[Fold], sign: int) -> None:
         """`sign` is -1 if units are to be ranked from the lowest effect."""
         rows, row = model.design.rows, np.concatenate([fold.row for fold in folds])
-        survey = np.ones(len(rows.y)) if rows.sampling_weight is None else rows.sampling_weight
+        survey = rows.survey_weights
         masses = [fold.count * survey[fold.row] for fold in folds]
         self.ranking = Ranking.of([sign * fold.predicted for fold in folds], masses)
         self.mass = np.concatenate(masses) / model.design.size

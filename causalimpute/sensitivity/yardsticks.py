@@ -62,7 +62,7 @@ def _subsample(design: Design) -> Design:
         return design
     chosen = np.flatnonzero(generator(0).random(len(kept)) < kept)
     rows = rows.take(chosen)
-    weight = (1.0 if rows.sampling_weight is None else rows.sampling_weight) / kept[chosen]
+    weight = rows.survey_weights / kept[chosen]
     weight /= np.average(weight, weights=rows.count)
     return design.with_rows(replace(rows, sampling_weight=weight))
 

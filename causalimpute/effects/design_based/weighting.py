@@ -42,7 +42,7 @@ def inverse_chances(design: Design, target: int | None, capped: bool = True) -> 
     rows, chance = design.rows, chances(design)
     own = chance[np.arange(len(chance)), rows.arm]
     weight = 1 / own if target is None else chance[:, target] / own
-    mass = rows.sizes if rows.mass is None else rows.mass
+    mass = rows.sizes * rows.survey_weights
     if capped and isinstance(design.propensity, Propensity):
         averaged = slice(None) if target is None else rows.arm == target
         sizes = np.minimum(design.counts.sum(axis=0), rows.sizes[averaged].sum())
