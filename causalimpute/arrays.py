@@ -1,7 +1,5 @@
 """Array helpers that belong to no one feature: seeds, streams, blocks and quantiles."""
 
-from __future__ import annotations
-
 import enum
 import math
 import secrets

@@ -1,7 +1,5 @@
 """The package's one error, its warnings, and the checks that many arguments share."""
 
-from __future__ import annotations
-
 import difflib
 import numbers
 import os

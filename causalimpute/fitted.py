@@ -1,7 +1,5 @@
 """The estimands of a fitted model: all that the checks and the summary may ask of `Results`."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any, Self
 

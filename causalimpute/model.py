@@ -1,7 +1,5 @@
 """What is assumed: a formula, data, a family and priors."""
 
-from __future__ import annotations
-
 from functools import cached_property
 from typing import Any, Self
 

@@ -1,7 +1,5 @@
 """Work on all cores, with a progress bar when it turns out to be long."""
 
-from __future__ import annotations
-
 import functools
 import os
 import sys

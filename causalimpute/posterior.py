@@ -1,7 +1,5 @@
 """A spec with draws of its parameters, and what those say of any unit under any arm."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property
 

@@ -4,8 +4,6 @@ The few distributions that the defaults use are computed here, so that a Gaussia
 imports PyMC. Every other one is evaluated by PyMC itself.
 """
 
-from __future__ import annotations
-
 import functools
 import inspect
 import math

@@ -1,7 +1,5 @@
 """What the repr of a Model and the summary of its Results say."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Whether the arms have the sizes that were intended: the test of sample ratio mismatch."""
 
-from __future__ import annotations
-
 import math
 import numbers
 from collections.abc import Mapping

@@ -4,8 +4,6 @@ Assignment moves only compliers into treatment. So it cannot lower the share of 
 treatment and have an outcome in some range, nor raise the share that do not and have one there.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

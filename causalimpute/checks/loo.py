@@ -1,7 +1,5 @@
 """Each unit's leave-one-out log predictive density, and models ranked by it."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

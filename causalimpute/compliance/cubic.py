@@ -4,8 +4,6 @@ It steers the chains, and the exact density then judges where they arrive. On la
 is so small a part of the Monte Carlo error that it does the judging too.
 """
 
-from __future__ import annotations
-
 import itertools
 from dataclasses import dataclass, replace
 

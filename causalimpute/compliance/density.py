@@ -3,8 +3,6 @@
 Arm and take-up leave a unit one stratum or two. Identical units are one weighted row.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """The designs of the mixture's regressions, and which strata the data show."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The compliers' effect and the strata's shares, by the design and by the model."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property

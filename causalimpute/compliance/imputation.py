@@ -1,7 +1,5 @@
 """Finite-sample estimands under noncompliance."""
 
-from __future__ import annotations
-
 from functools import cached_property
 from typing import Any
 

@@ -4,8 +4,6 @@ A mixture tells the strata apart by the outcome's shape. So under the wrong shap
 and far off, even where the design is too imprecise to show that by itself.
 """
 
-from __future__ import annotations
-
 import numpy as np
 from scipy import special
 

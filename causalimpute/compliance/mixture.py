@@ -4,8 +4,6 @@ A unit's stratum follows from two logistic regressions in turn (a continuation-r
 it always takes the treatment and, if not, whether it never does. The rest comply.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The modes of a mixture's posterior, and one nearly normal density that stands for them all."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The mixture as a PyMC model, which defines its posterior."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

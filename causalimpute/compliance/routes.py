@@ -1,7 +1,5 @@
 """The few steps at which a model with noncompliance takes another route than an ordinary one."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from causalimpute.arrays import Array

@@ -1,7 +1,5 @@
 """Draws of the mixture: by Hamiltonian Monte Carlo in NumPy, or NUTS on the PyMC model."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """What is assumed under noncompliance: an ordinary model for each stratum, and for each share."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any

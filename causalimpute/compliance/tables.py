@@ -4,8 +4,6 @@ A unit has four layers: its two outcomes, its effect if it complies and else zer
 complies. The same random numbers make all four, and a table shows the first two or the last two.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from causalimpute.arrays import Array, Stream, generator

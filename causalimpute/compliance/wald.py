@@ -5,8 +5,6 @@ A draw of the CACE is `b`, plus a draw of the error in that, over a draw of the 
 So the errors of numerator and denominator are joint, and no derivative stands in for the ratio.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

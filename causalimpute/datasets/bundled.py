@@ -1,7 +1,5 @@
 """The data sets that ship with the package."""
 
-from __future__ import annotations
-
 from importlib import resources
 
 import pandas as pd

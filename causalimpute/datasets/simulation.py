@@ -1,7 +1,5 @@
 """Randomized experiments in which both potential outcomes are known."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

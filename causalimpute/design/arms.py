@@ -1,7 +1,5 @@
 """Which column is the treatment, and which of its values is control."""
 
-from __future__ import annotations
-
 import difflib
 import math
 import re

@@ -1,7 +1,5 @@
 """From the basis to a Design: the model's columns, centred, without those that add nothing."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from causalimpute.arrays import Array

@@ -1,7 +1,5 @@
 """Formula and data frame -> Design, or the refusal that says what is wrong with them."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """Right-censored times: `Surv(time, status)`, its horizon, and the Kaplan-Meier estimate."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property

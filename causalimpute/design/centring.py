@@ -1,7 +1,5 @@
 """From the columns as written to the coefficients of the model."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from causalimpute.arrays import Array

@@ -1,7 +1,5 @@
 """One factor fitted to data: its levels and contrasts, or the state of its transforms."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any
 

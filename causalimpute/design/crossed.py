@@ -1,7 +1,5 @@
 """Subgroups by several columns at once, as `by=["sex", "region"]`."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

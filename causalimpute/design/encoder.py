@@ -5,8 +5,6 @@ each distinct product of covariates once, after a column of ones. For `treat * (
 is three columns in place of two matrices of six.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections import Counter

@@ -1,7 +1,5 @@
 """The one place that asks whether the data are in memory."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from causalimpute.design.build import build_design

@@ -1,7 +1,5 @@
 """One factor of a formula, such as `age` or `np.log(income)`, with its names resolved."""
 
-from __future__ import annotations
-
 import ast
 import builtins
 import copy

@@ -1,7 +1,5 @@
 """Formula text -> outcome, terms and multilevel terms, with every name resolved."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Any data frame -> the used columns in plain dtypes, and the rows that have what is needed."""
 
-from __future__ import annotations
-
 import numbers
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -84,7 +82,7 @@ def _without_blanks(name: str, column: pd.Series) -> pd.Series:
     """A spreadsheet's empty cell is a missing value, not a label."""
     try:
         values = column.unique()
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise CausalImputeError(
             f"{name!r} holds lists or other containers. Give each row one number or label."
         ) from None

@@ -1,7 +1,5 @@
 """Which columns add nothing, and whether the data can tell the rest apart."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Chances of assignment that the experimenter set, and the slips that are made in giving them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

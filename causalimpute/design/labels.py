@@ -1,7 +1,5 @@
 """Columns of labels: their levels, and text that only looks like labels."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Iterable

@@ -1,7 +1,5 @@
 """Penalised multinomial logistic regression at its mode, for who is in an arm or is seen."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 

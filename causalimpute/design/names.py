@@ -1,7 +1,5 @@
 """The column that a name means, and the user's own series under the data's index."""
 
-from __future__ import annotations
-
 import keyword
 import unicodedata
 from collections.abc import Collection

@@ -1,7 +1,5 @@
 """Units that were not in the fit, encoded as those that were."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -4,8 +4,6 @@ Left to pandas, `True + True` is True, `1.0 & 0.0` is an error, and so is fillin
 categorical column with a new label.
 """
 
-from __future__ import annotations
-
 import ast
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The outcome as numbers, and which of two values is the event."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -4,8 +4,6 @@ Two kinds leave a mark that chance does not: a product with the treatment that w
 beforehand, and a column that varies but is constant in one arm, as take-up is under control.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from dataclasses import dataclass
 

@@ -3,8 +3,6 @@
 The model never sees the outcome, so it is part of the design, and is fitted once at its mode.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Any
 

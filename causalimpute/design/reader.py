@@ -1,7 +1,5 @@
 """What the data settle about a formula: the treatment, its arms, the event and the levels."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any

@@ -1,7 +1,5 @@
 """Which units took the treatment, whatever they were assigned."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 

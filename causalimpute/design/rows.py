@@ -1,7 +1,5 @@
 """A block of the experiment's units as arrays, and its division into subgroups."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any

@@ -1,7 +1,5 @@
 """Which rows are usable, and what to say of those that are not."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

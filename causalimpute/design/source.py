@@ -1,7 +1,5 @@
 """Where an experiment's rows come from: one block in memory, or a Dask frame's many."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass

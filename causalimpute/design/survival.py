@@ -1,7 +1,5 @@
 """Reading `Surv(time, status)`: the times, which status is the event, and the horizon."""
 
-from __future__ import annotations
-
 import ast
 import re
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """The user's frame, of which a polars or Arrow column is converted only when it is asked for."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass

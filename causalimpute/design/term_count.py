@@ -1,7 +1,5 @@
 """How many terms a formula makes, found without expanding it: `a * b * ... * z` has 67 million."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

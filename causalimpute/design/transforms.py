@@ -1,7 +1,5 @@
 """The functions that a formula may call, and their memory of the fitted data."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass

@@ -5,8 +5,6 @@ cross-products. Its first row is `sqrt(n)` times the column means, and the rest 
 the centred columns. Factors of disjoint sets of rows merge exactly.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 
 import numpy as np

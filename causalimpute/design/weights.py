@@ -1,7 +1,5 @@
 """Rows that stand for many units, and survey weights."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

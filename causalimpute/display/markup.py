@@ -1,7 +1,5 @@
 """A report's text as LaTeX or Markdown. pandas lays out the tables."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """The one renderer of tables, for the terminal, notebooks and papers."""
 
-from __future__ import annotations
-
 import html
 import math
 import numbers

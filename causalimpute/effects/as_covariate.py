@@ -1,7 +1,5 @@
 """The model's predictions, as one more covariate of the design-based estimator."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial

@@ -1,7 +1,5 @@
 """The design-based estimates under `flex()`: held-out predictions, plus what those miss."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

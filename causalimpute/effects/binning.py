@@ -5,8 +5,6 @@ normal population, and a family knows its mean over one of those. The error is m
 draws, and its mean removed.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from causalimpute.arrays import Array, blocks

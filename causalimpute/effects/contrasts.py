@@ -3,8 +3,6 @@
 Population, conditional and finite-sample effects differ only in how those means are found.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any

@@ -4,8 +4,6 @@ Correcting a model by the design cancels its priors along with its errors. So th
 made to a reference model without them, and each is then put back by Bayes' rule in one dimension.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 

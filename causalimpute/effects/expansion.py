@@ -4,8 +4,6 @@ Across the posterior, a unit's expected outcome is nearly quadratic in its param
 quadratics is one quadratic in the coefficients. Its error is measured on exact draws.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable
 

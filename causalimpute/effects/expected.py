@@ -1,7 +1,5 @@
 """Each arm's expected outcome by the model, averaged over the units or over their population."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import partial
 

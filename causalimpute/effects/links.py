@@ -1,7 +1,5 @@
 """The scale on which a mean is unbounded, so that whatever is added to it leaves it in range."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Whether the data contradict an answer that rests on the model, and what would mend the model."""
 
-from __future__ import annotations
-
 import itertools
 from dataclasses import dataclass
 

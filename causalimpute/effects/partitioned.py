@@ -1,7 +1,5 @@
 """A model's mean expected outcomes on a Dask frame, or from a file that was saved from one."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, reduce

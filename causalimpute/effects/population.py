@@ -5,8 +5,6 @@ gap is added, unless the data are too few to measure it well and do not contradi
 "Population effects" in the manual's mathematics page gives the formulas.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property

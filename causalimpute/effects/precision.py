@@ -1,7 +1,5 @@
 """What a fit says of how precise another experiment like it would be."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from causalimpute.effects.design_based import Assignment

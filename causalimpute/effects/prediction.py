@@ -1,7 +1,5 @@
 """Expected outcomes and effects of single units, and along a covariate."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import reduce
 from typing import Any

@@ -4,8 +4,6 @@ A quantile is uncertain because the share of outcomes below a given value is. Th
 so it has a design-based error, which the arm's quantile function turns into outcomes (Woodruff).
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property

@@ -1,7 +1,5 @@
 """The change to a model that is likeliest to mend a misfit, in words."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 
 import numpy as np

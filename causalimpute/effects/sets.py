@@ -1,7 +1,5 @@
 """The sets of units that an average is taken over."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Which average effects the arms' overlap supports, judged from the chances of assignment."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

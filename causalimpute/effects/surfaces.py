@@ -1,7 +1,5 @@
 """The model's mean expected outcomes under `s()` and `flex()`."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Outcome distributions. One class holds all that is particular to each."""
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 

@@ -1,7 +1,5 @@
 """Two-valued outcomes, with a logit link."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Counts, with a log link: Poisson, and negative binomial with variance mu + (sigma mu)^2."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from typing import Any
 

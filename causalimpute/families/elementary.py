@@ -3,8 +3,6 @@
 All but `exp64` are in single precision, like the imputations' noise, and right to six digits.
 """
 
-from __future__ import annotations
-
 import contextlib
 import math
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """All that imputation needs of a family, from any PyMC distribution that has a log CDF."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, partial
 from typing import Any
@@ -149,7 +147,7 @@ class Distribution:
         """Where the search for a quantile begins."""
         try:
             return self._function(support_point(self._rv))
-        except (NotImplementedError, TypeError):  # the latter from a pm.CustomDist without one
+        except NotImplementedError, TypeError:  # the latter from a pm.CustomDist without one
             return self._function(pt.constant(0.5))
 
     @cached_property

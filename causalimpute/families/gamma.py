@@ -1,7 +1,5 @@
 """Positive, skewed outcomes. `sigma` is the coefficient of variation, so the shape is 1/sigma^2."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Normal outcomes, and outcomes whose logarithm is normal."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """PyTensor graphs as NumPy functions, and a PyMC variable cut loose from its parameters."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from queue import Empty, SimpleQueue
 from typing import Any

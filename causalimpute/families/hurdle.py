@@ -1,7 +1,5 @@
 """Two-part outcomes: a logistic regression for being positive, and another for how much."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any, ClassVar
 

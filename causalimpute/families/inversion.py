@@ -3,8 +3,6 @@
 Every function takes flat arrays, with one distribution for each element.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace

@@ -4,8 +4,6 @@ Arguments have two dimensions and broadcast to `out`, which is (draws, units). A
 through short loops in single precision alone, since only those are compiled to run eight abreast.
 """
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

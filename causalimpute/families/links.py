@@ -1,7 +1,5 @@
 """The links that a family of the user's own may name."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any

@@ -3,8 +3,6 @@
 They are several times as quick, and their probabilities are right to about 1e-5.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

@@ -4,8 +4,6 @@ Each distinct outcome owns a cell of the real line, with as much normal probabil
 share of all arms together. So the model sees only the outcomes' order and their ties.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any

@@ -4,8 +4,6 @@ SciPy's distribution functions take about a microsecond a value. A shape's whole
 so it is tabulated once and interpolated, to about 1e-6; the far tails are computed in full.
 """
 
-from __future__ import annotations
-
 import functools
 from abc import ABC, abstractmethod
 

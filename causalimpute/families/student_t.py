@@ -1,7 +1,5 @@
 """Symmetric outcomes with heavy tails."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -5,8 +5,6 @@
 it is a level, a value that many share, or a censored time. A narrow one counts by its density.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self

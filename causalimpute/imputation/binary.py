@@ -4,8 +4,6 @@ A unit's outcomes under all the arms form one of a few patterns, so the numbers 
 with each pattern are multinomial. They are drawn first, at no cost per unit.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The user's rho, as the normal distribution of a unit's missing scores given its observed one."""
 
-from __future__ import annotations
-
 import numbers
 from dataclasses import dataclass
 from functools import cached_property
@@ -91,7 +89,7 @@ def _checked_matrix(rho: Any, arms: tuple[Any, ...]) -> Array:
         matrix = np.array(
             rho.reindex(index=list(arms), columns=list(arms)) if labelled else rho, float
         )
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         matrix = np.empty(0)
     if matrix.shape != (len(arms), len(arms)) or not np.isfinite(matrix).all():
         raise CausalImputeError(

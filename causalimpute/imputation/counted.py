@@ -1,7 +1,5 @@
 """The completed table in the user's rows, where a row stands for many units."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

@@ -1,7 +1,5 @@
 """From the user's rho to an imputation, with what all imputations of one fit can share."""
 
-from __future__ import annotations
-
 from functools import cached_property
 from typing import Any
 

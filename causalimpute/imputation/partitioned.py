@@ -4,8 +4,6 @@ Under normal errors each stratum's summed noise is shared among the partitions, 
 chunks within one. So these are the very tables whose sums give the average effects.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any

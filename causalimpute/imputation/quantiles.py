@@ -1,7 +1,5 @@
 """Quantiles of each row of a large table, without sorting it."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

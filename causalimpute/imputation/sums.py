@@ -4,8 +4,6 @@ The sum of a stratum's imputed noise is itself normal. It is drawn first, and th
 given it, so these sums are those of the very tables that other estimands see.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 

@@ -4,8 +4,6 @@ A tile is a block of draws by a chunk of one stratum's units, with a random stre
 any estimand sees the same numbers, whether it walks by draw or by unit, on however many threads.
 """
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass

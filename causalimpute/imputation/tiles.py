@@ -1,7 +1,5 @@
 """The values of one tile of the completed table: the copula, applied."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

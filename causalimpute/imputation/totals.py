@@ -1,7 +1,5 @@
 """What is drawn for many units together before any is imputed, so that averages skip the units."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol

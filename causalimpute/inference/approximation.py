@@ -1,7 +1,5 @@
 """A normal approximation to a regression's posterior. It only chooses the coordinates for NUTS."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 

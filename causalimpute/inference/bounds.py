@@ -1,7 +1,5 @@
 """The map by which samplers move a bounded parameter on an unbounded scale."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A Gaussian regression's posterior, and quick draws of its coefficients given its scales."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol

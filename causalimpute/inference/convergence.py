@@ -1,7 +1,5 @@
 """Effective sample size, R-hat and divergences, and the warning when they are bad."""
 
-from __future__ import annotations
-
 import threading
 
 import numpy as np

@@ -4,8 +4,6 @@ Every number is data to the compiled density, so a new data set or prior of the 
 reuses it. `unpack` runs on graphs for NUTS, and on arrays to map its draws back.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any, NamedTuple

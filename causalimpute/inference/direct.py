@@ -5,8 +5,6 @@ normal distribution given those. A Metropolis-Hastings step against the true joi
 the result exact whatever the proposal's error. On ordinary data it accepts about 99 in 100.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

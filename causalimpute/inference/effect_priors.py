@@ -1,7 +1,5 @@
 """The factor by which priors on effects multiply the others, at draws or in the PyMC model."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any

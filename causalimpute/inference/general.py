@@ -1,7 +1,5 @@
 """NUTS on the PyMC model itself: slower to start than the other samplers, but it fits any model."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The Gibbs sampler, for regressions with `s()` or `flex()`. It draws from sums over the rows."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 

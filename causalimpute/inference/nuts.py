@@ -1,7 +1,5 @@
 """NUTS through nutpie, for any regression."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -39,7 +37,7 @@ def sample_nuts(
     """Chains begin in every mode that is found, so that R-hat shows whether they stay apart."""
     try:
         modes = separate_modes(regression)[: settings.chains]
-    except (Declined, np.linalg.LinAlgError):  # NUTS has a sturdier search of its own
+    except Declined, np.linalg.LinAlgError:  # NUTS has a sturdier search of its own
         modes = []
     if len(modes) < 2:
         return _sample_from(modes[0].point if modes else None, regression, settings, rng, label)

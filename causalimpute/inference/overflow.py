@@ -1,7 +1,5 @@
 """The refusal of a fit whose log link takes some unit far beyond any observed outcome."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from causalimpute.exceptions import CausalImputeError, listing

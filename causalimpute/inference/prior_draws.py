@@ -1,7 +1,5 @@
 """Draws of every parameter from the priors alone."""
 
-from __future__ import annotations
-
 from causalimpute.arrays import Stream, generator
 from causalimpute.exceptions import CausalImputeError, listing
 from causalimpute.inference.datatree import flattened

@@ -1,7 +1,5 @@
 """Proposals for log scales: densities that are quick to draw from and to evaluate."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 

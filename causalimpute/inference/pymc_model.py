@@ -1,7 +1,5 @@
 """The model as an ordinary `pm.Model`, which defines the posterior for every sampler."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Priors as PyMC random variables. Importing this imports PyMC."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The fit without the user's knowledge of the effect, and that knowledge by itself."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -4,8 +4,6 @@ The quick samplers know only priors on coefficients. So they draw under one of t
 than was asked, and the draws are resampled by the ratio of the two priors.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """What a sampler is to `sampling.py`: it says what stops it from fitting, and it draws."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Choose a sampler for each part of a model, and run it."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import partial
 

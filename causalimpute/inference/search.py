@@ -1,7 +1,5 @@
 """What the searches for a posterior's modes have in common."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

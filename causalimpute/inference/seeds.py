@@ -1,7 +1,5 @@
 """The seed of a fit, which differs between data sets even under one `random_seed`."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from causalimpute.spec import Spec

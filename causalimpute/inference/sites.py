@@ -5,8 +5,6 @@ that acts most like it. It looks at the whole line, so it is not trapped near a 
 centre when the data are far away.
 """
 
-from __future__ import annotations
-
 import numpy as np
 from scipy import special
 from scipy.linalg import solve_triangular

@@ -5,8 +5,6 @@ deviations from those means, which reduce to a factor for each arm, and a few ro
 Groups of one size reduce further, so the cost of a draw follows the number of different sizes.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

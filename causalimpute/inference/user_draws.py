@@ -1,7 +1,5 @@
 """Draws that the user made from `Model.pymc_model`, once they are known to be of this model."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

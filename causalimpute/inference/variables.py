@@ -1,7 +1,5 @@
 """The variables of the PyMC model, by name: one plan for building it and for reading its draws."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The assignments that an experiment could have made: all of them, or a random sample."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """How alike two sets of units are, covariate by covariate."""
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 

@@ -1,7 +1,5 @@
 """The covariates of a design by name, read from its arrays so that no formula is evaluated."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Iterator

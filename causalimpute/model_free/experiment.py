@@ -1,7 +1,5 @@
 """What both methods start from and end with: two arms, columns of labels, a completed table."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

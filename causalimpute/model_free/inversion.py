@@ -1,7 +1,5 @@
 """The stretch of effects that a test does not reject."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """Who is matched to whom, and the imputations and standard errors that follow."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The nearest donors of each point, with every tie included."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Test statistics under every assignment, for any hypothesised constant effect."""
 
-from __future__ import annotations
-
 import numbers
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Each unit's effect as predicted by a fit that never saw its outcome, and a fair score for it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The estimands that an analysis follows, and the tidy table of their summaries."""
 
-from __future__ import annotations
-
 import inspect
 import itertools
 from collections.abc import Callable, Mapping, Sequence

@@ -101,9 +101,8 @@ def _sensitivity(draws: Array, log_density: Array) -> Array:
     if np.ptp(log_density) < 1e-9:
         return sensitivity
     with np.errstate(all="ignore"):
-        lower, upper = [
-            softmax(array_stats.power_scale_lw(log_density, alpha=power))[None] for power in _POWERS
-        ]
+        smoothed = (array_stats.power_scale_lw(log_density, power, prob=0.05) for power in _POWERS)
+        lower, upper = (softmax(log_weights)[None] for log_weights, _ in smoothed)
         for i in np.flatnonzero(varying):
             sensitivity[i] = array_stats.power_scale_sense(draws[i][None], lower, upper, *_POWERS)
     return sensitivity

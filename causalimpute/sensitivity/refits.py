@@ -1,7 +1,5 @@
 """Refit a model under many sets of priors, here or on an executor."""
 
-from __future__ import annotations
-
 from collections.abc import Generator, Mapping
 from concurrent.futures import Executor, Future, as_completed
 from dataclasses import replace
@@ -37,7 +35,7 @@ def refit(spec: Spec, settings: Settings) -> Run:
 
 def refits(
     fitted: Posterior, scenarios: Mapping[Any, PriorsArgument], executor: Executor | None
-) -> Generator[tuple[Any, Fit | Exception], None, None]:
+) -> Generator[tuple[Any, Fit | Exception]]:
     """Each scenario's posterior, or what went wrong with it, as they finish."""
     if executor is not None and not isinstance(executor, Executor):
         raise CausalImputeError(

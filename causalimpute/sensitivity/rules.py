@@ -1,7 +1,5 @@
 """The posterior of any weighted average of held-out effects, with weights from the predictions."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 

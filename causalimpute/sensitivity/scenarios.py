@@ -1,7 +1,5 @@
 """Named sets of priors: the user's, a standard few, or a grid."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence

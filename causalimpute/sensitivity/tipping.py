@@ -1,7 +1,5 @@
 """The value of an assumption at which a conclusion changes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise

@@ -1,7 +1,5 @@
 """The bias that each observed covariate would have caused, had it been hidden."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

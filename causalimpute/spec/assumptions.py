@@ -1,7 +1,5 @@
 """A whole model: the design, the family, and one regression for each of the family's parts."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """The rows of one part of a model, as few as will give its likelihood."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial

@@ -1,7 +1,5 @@
 """The default priors, which scale with the data."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 
 import numpy as np

@@ -4,8 +4,6 @@ Such a prior takes the place of the one on the arm's coefficient. "A prior on th
 manual's mathematics page gives the density.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass

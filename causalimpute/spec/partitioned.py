@@ -1,7 +1,5 @@
 """What a family needs from all the outcomes of a Dask frame, found in one pass or in none."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import partial
 

@@ -1,7 +1,5 @@
 """One part of a model as the samplers see it: few rows, no data frame, and its priors."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 

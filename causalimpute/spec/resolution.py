@@ -1,7 +1,5 @@
 """The prior of every parameter, from the defaults and the user's keys."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property

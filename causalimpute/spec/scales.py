@@ -1,7 +1,5 @@
 """Whether the data can tell a regression's residual scales."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy.linalg import orth
 

@@ -1,7 +1,5 @@
 """The terms `s()` and `flex()`: their variables and default priors, draws and graph."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial

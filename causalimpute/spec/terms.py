@@ -4,8 +4,6 @@ Names here are without the prefix of the model's part. Draws of a variable are (
 whatever its dimensions; only the groups' effects keep theirs, (draws, groups, columns).
 """
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping

@@ -135,7 +135,7 @@ def refusing_damage(path: Path) -> Iterator[None]:
     """A broken file can make HDF5, JSON or pandas fail in any way at all."""
     try:
         yield
-    except (CausalImputeError, MemoryError, ImportError):
+    except CausalImputeError, MemoryError, ImportError:
         raise
     except Exception as error:
         raise CausalImputeError(

@@ -1,7 +1,5 @@
 """A Design as a manifest entry and arrays. The keys are the file format: never rename one."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 

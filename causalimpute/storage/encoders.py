@@ -1,7 +1,5 @@
 """The one step of loading that runs a saved formula, taken only when the user asks."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any

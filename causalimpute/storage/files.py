@@ -1,7 +1,5 @@
 """Saving and loading, from end to end."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace

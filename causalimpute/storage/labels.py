@@ -1,7 +1,5 @@
 """A pandas index or column of any dtype, as a manifest entry and arrays."""
 
-from __future__ import annotations
-
 import json
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Family, resolved priors and draws as manifest entries. The keys are the file format."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """The propensity model as a manifest entry. The keys are the file format."""
 
-from __future__ import annotations
-
 from causalimpute.design.known_propensity import KnownPropensity
 from causalimpute.design.propensity import Features, Propensity
 from causalimpute.storage.container import Arrays, Json

@@ -1,7 +1,5 @@
 """What the file of a Dask fit keeps in place of rows, so that it still gives average effects."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import partial
 from typing import Any

@@ -1,7 +1,5 @@
 """One label of any type as JSON: itself where JSON has the type, else `[type, *parts]`."""
 
-from __future__ import annotations
-
 import datetime as dt
 import math
 import zoneinfo

@@ -1,7 +1,5 @@
 """A mixture over strata as manifest entries. Its parts are stored as any model's are."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from causalimpute.compliance.posterior import StrataPosterior

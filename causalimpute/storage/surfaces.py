@@ -1,7 +1,5 @@
 """The terms `s()` and `flex()` as manifest entries and arrays. The keys are the file format."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from causalimpute.design.surfaces import SurfaceInputs

@@ -1,7 +1,5 @@
 """All the features that `flex()` could use: their prior, and ways to find the promising ones."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterator, Sequence

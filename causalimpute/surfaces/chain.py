@@ -4,8 +4,6 @@ The coefficients are of three kinds, in this order: fixed, with a known normal p
 with their block's scale; and sparse, which are zero or else Student t with their block's scale.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 

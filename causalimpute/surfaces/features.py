@@ -1,7 +1,5 @@
 """The columns of `flex()`: products of up to three lines, steps and hinges."""
 
-from __future__ import annotations
-
 import enum
 from collections.abc import Sequence
 from dataclasses import dataclass

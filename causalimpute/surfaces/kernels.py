@@ -4,8 +4,6 @@ They work on a table: the features' posterior precision, bordered by its linear 
 (Goodnight 1979) on the features that are on. Every Bayes factor can be read from it.
 """
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The likelihood of a regression's rows as a quadratic in its coefficients, in one pass."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 

@@ -5,8 +5,6 @@ samples the posterior briefly, and keeps whichever have a chance. Its random num
 the same data give the same features.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """The columns of `s()`: what a smooth adds to a straight line."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

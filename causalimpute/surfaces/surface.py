@@ -1,7 +1,5 @@
 """A surface's columns, and the coefficients that multiply them under each arm."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 

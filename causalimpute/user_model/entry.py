@@ -1,7 +1,5 @@
 """The way in, which imports PyMC only when it is called."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from causalimpute.arrays import Seed, as_seed

@@ -1,7 +1,5 @@
 """The user's graph as functions of the draws, for any of the units and under any assignment."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The outcome model and the family that stand for a user's PyMC model."""
 
-from __future__ import annotations
-
 import itertools
 from dataclasses import dataclass, replace
 from functools import cached_property

@@ -1,7 +1,5 @@
 """A PyMC model and its draws as an outcome model, or the refusal that says why they are not one."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any

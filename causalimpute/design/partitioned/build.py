@@ -4,8 +4,6 @@ The first and last partitions give quick refusals. A survey of every partition t
 and levels, and reduces the rows. If the ends did not show every level, that takes a second pass.
 """
 
-from __future__ import annotations
-
 import copy
 from collections import Counter
 from contextlib import suppress

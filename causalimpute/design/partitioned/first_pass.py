@@ -4,8 +4,6 @@ The rows are reduced with the arms and levels that the ends show. That work is k
 then finds no others.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace

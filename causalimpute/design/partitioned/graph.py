@@ -1,7 +1,5 @@
 """Work on a Dask frame's partitions. Dask is imported only once the user has passed one."""
 
-from __future__ import annotations
-
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager

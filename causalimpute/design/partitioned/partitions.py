@@ -1,7 +1,5 @@
 """A Dask frame as the source of a Design's rows."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial

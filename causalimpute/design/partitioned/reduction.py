@@ -1,7 +1,5 @@
 """A pass over the partitions that turns each into blocks of rows, and merges some work on those."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property

@@ -3,8 +3,6 @@
 Rows that repeat are counted and not sampled, so a test with a few segments is held whole.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 

@@ -4,8 +4,6 @@ The examples show every arm and level, each in every stratum that has it. So the
 settles from them what it would settle from all the rows.
 """
 
-from __future__ import annotations
-
 import copy
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence

@@ -4,8 +4,6 @@ It is Lin's, with slopes for each arm, unless that is both costly and needless; 
 the formula's interactions. Every subgroup has an intercept in each arm. It reads R factors alone.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 

@@ -1,7 +1,5 @@
 """What the multilevel terms say of the experiment: its blocks, its clusters, what was sampled."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """From a design to its arms' adjusted means, in memory or in one more pass over a Dask frame."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Callable, Sequence

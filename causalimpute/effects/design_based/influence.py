@@ -1,7 +1,5 @@
 """Each unit's or cluster's part in the error of the adjusted means: the HC2 and CR2 sandwich."""
 
-from __future__ import annotations
-
 import enum
 from dataclasses import dataclass, replace
 

@@ -1,7 +1,5 @@
 """Design-based estimates of the arms' means, and the distribution of their errors."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

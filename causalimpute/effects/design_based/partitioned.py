@@ -1,7 +1,5 @@
 """The design-based estimates of a Dask frame, where they take more or less than their one pass."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Positive weights by which the units seen in an arm stand for all units."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy import special
 

@@ -1,7 +1,5 @@
 """The rows of the adjusting regression: its columns, weights and offsets."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Any
 

@@ -4,8 +4,6 @@ A site's level is estimated first and taken off its outcomes. That costs nothing
 where a column would, and its error is carried into the means' as in any two-step estimator.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

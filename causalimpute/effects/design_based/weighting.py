@@ -1,7 +1,5 @@
 """Inverse chances of assignment, by which each arm stands for the units that are averaged over."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from causalimpute.arrays import Array

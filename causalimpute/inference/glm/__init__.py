@@ -4,8 +4,6 @@ Hamiltonian Monte Carlo draws from the log posterior, in which a polynomial may 
 the rows. Such draws are kept only if the exact density then shows its error to be negligible.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import numpy as np

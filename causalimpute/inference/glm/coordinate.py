@@ -4,8 +4,6 @@ A log alone leaves a long tail where the posterior reaches a bound, as the negat
 does near the Poisson, and a heavy-tailed prior leaves a spike. Paths of one length cross neither.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any

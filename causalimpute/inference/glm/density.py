@@ -1,7 +1,5 @@
 """The log posterior of a regression, as a function of unbounded numbers."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Protocol

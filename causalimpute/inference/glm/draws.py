@@ -1,7 +1,5 @@
 """Draws from a density, with polynomials in place of its rows where their error is negligible."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple

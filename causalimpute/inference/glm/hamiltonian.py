@@ -5,8 +5,6 @@ HMC). A quarter turn takes a normal posterior to an independent draw, and steps 
 for what is not normal. A Metropolis test of each path makes the draws exact.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """The Laplace approximation, by Newton steps that are sums over blocks of rows."""
 
-from __future__ import annotations
-
 from operator import methodcaller
 from typing import NamedTuple
 

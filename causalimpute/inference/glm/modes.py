@@ -4,8 +4,6 @@ Another mode fits rows that the first one gives up on. So the search starts agai
 single outliers, which finds the modes of a rare level, and to an arm's outliers together.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple

@@ -5,8 +5,6 @@ as a polynomial over that region, and send back the few rows that no polynomial 
 then measures the polynomials' error at the draws. If it matters, the pass is made again about them.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass

@@ -5,8 +5,6 @@ the family's parameters, so no derivative is needed. Summed over rows, the fits 
 in the arm's coefficients. Rows that fit badly, as in a rare level, are kept as they are.
 """
 
-from __future__ import annotations
-
 import functools
 import itertools
 import math

@@ -1,7 +1,5 @@
 """Blocks of one arm's rows, and their exact log likelihood at many draws at once."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 

@@ -5,8 +5,6 @@ of the rows steers their paths, which cannot bias the draws. The test of each pa
 or on large data a sample whose error is measured and found negligible.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import partial
 

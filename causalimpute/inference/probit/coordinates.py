@@ -1,7 +1,5 @@
 """Unbounded numbers in which a transformation model's posterior is nearly normal."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Self
 

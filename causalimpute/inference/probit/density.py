@@ -5,8 +5,6 @@ So the priors and the units that count by their density are a quadratic and some
 whatever their number, and only the intervals cost anything per row.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np
