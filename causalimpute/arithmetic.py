@@ -91,6 +91,7 @@ def combined(own: Estimate, sign: str, other: Any) -> Estimate:
         note=sentences(notes),
         modelled=np.any(marks, axis=0) if marks else None,
         relative=own.relative and alike,
+        long_tailed=own.long_tailed or other.long_tailed,
         sizes=sizes[0] if sizes else None,
         overall=OPERATORS[sign](*wholes) if has_overall else None,
     )

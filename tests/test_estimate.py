@@ -216,3 +216,9 @@ def test_arithmetic_that_changes_what_no_effect_is_or_has_no_answer(nsw):
     for left, right in [(by, weights), (weights, by), (weights.to_numpy(), by)]:
         with pytest.raises(ci.CausalImputeError, match="choose each"):
             left * right
+
+
+def test_an_operand_with_no_mean_leaves_the_result_with_none():
+    plain, wild = normal(1, 2, fit="one"), normal(3, 1, fit="one", long_tailed=True)
+    for total in (plain + wild, wild + plain):
+        assert total.to_frame()["median"].item() == pytest.approx(4)
