@@ -1,5 +1,6 @@
 """The manual's examples run. A `{code-block} python` fence is shown and not run."""
 
+import inspect
 import re
 import subprocess
 import sys
@@ -7,6 +8,8 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import pytest
+
+import causalimpute as ci
 
 ROOT = Path(__file__).parents[1]
 EXAMPLE = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -28,3 +31,11 @@ def test_the_readme_shows_the_real_output():
     output = subprocess.check_output([sys.executable, "-m", "causalimpute"], text=True)
     readme = (ROOT / "README.md").read_text(encoding="utf-8")
     assert re.search(r"^```text\n(.*?)^```$", readme, re.MULTILINE | re.DOTALL)[1] in output
+
+
+def test_every_public_signature_can_be_shown():
+    """Annotations are evaluated on demand, as by `help`, and may name only what is imported."""
+    public = [getattr(ci, name) for name in ci.__all__]
+    methods = [m for c in public for _, m in inspect.getmembers(c, inspect.isfunction)]
+    functions = methods + [f for f in public if inspect.isfunction(f)]
+    assert sum("ax" in inspect.signature(f).parameters for f in functions) >= 5
