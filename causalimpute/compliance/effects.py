@@ -20,6 +20,7 @@ from causalimpute.effects.expected import arm_mean, expected_means
 from causalimpute.effects.misfit import Review
 from causalimpute.effects.population import Population, arm_effects
 from causalimpute.effects.sets import Sets
+from causalimpute.effects.support import caveat
 from causalimpute.estimate import Estimate
 from causalimpute.exceptions import CausalImputeError, check_choice, listing
 from causalimpute.outcome_model import OutcomeModel
@@ -32,6 +33,10 @@ _NO_EXCLUSION = (
 _TOO_FEW = (
     "An arm has too few units, clusters or events for the design to speak, so the answer there is "
     "the model's."
+)
+_NO_RATIO = (
+    "Where the source is the model, a subgroup shows no rise in take-up, or has too few units, "
+    "clusters or events in an arm, and its answer is only as good as the formula."
 )
 
 
@@ -60,10 +65,12 @@ class Compliance:
 
     def _population_cace(self, sets: Sets) -> Estimate:
         found, notes = self.wald(sets), []
+        if caveat(self.design, "ATE"):
+            notes.append("The arms overlap poorly, so this is as ill supported as ate() is.")
         effects = found.effect
         if not found.informed.all():
             effects = np.where(found.informed, effects, self.model_effects(sets, surveyed=True))
-            notes.append(_TOO_FEW)
+            notes.append(_TOO_FEW if sets.labels is None else _NO_RATIO)
         if weak := bool(found.strength.min() < WEAK):
             labels = sets.labels
             where = "" if labels is None else f" in {listing(labels[found.strength < WEAK])}"
@@ -79,20 +86,31 @@ class Compliance:
         return replace(estimate, note=" ".join(notes), modelled=modelled, long_tailed=weak)
 
     def strata(self, target: str, by: Any) -> Estimate:
-        sets = self._sets(target, by)
-        if target == "population" and (found := self.wald(sets)).sampled.all():
-            kind, shares = "Population", found.shares
+        sets, modelled, note = self._sets(target, by), None, ""
+        if target == "conditional":
+            kind, shares = "Conditional", self._model_shares(sets, surveyed=False)
         else:
-
-            def chances(units: Units, draws: slice) -> list[Array]:
-                found = self.model.shares(units, draws)
-                return [found.get(stratum, 0 * found["complier"]) for stratum in STRATA]
-
-            kind, shares = "Conditional", self.sums(sets, chances, target == "population")
-            shares /= shares.sum(axis=1, keepdims=True)
+            found = self.wald(sets)
+            kind, shares = "Population" if found.sampled.any() else "Conditional", found.shares
+            if not found.sampled.all():
+                shares = np.where(found.sampled, shares, self._model_shares(sets, surveyed=True))
+                note = _TOO_FEW
+                if sets.labels is not None:
+                    modelled = np.repeat(~found.sampled[:, None], len(STRATA), axis=1)
         estimate = labelled(self.model, kind, "shares", sets, shares.swapaxes(1, 2))
-        note = _TOO_FEW * (kind != target.capitalize())
-        return replace(estimate, axis_label="share of units", null=None, note=note)
+        return replace(
+            estimate, axis_label="share of units", null=None, note=note, modelled=modelled
+        )
+
+    def _model_shares(self, sets: Sets, surveyed: bool) -> Array:
+        """(draws, strata, subgroups)."""
+
+        def chances(units: Units, draws: slice) -> list[Array]:
+            found = self.model.shares(units, draws)
+            return [found.get(stratum, 0 * found["complier"]) for stratum in STRATA]
+
+        sums = self._sums(sets, chances, surveyed)
+        return sums / sums.sum(axis=1, keepdims=True)
 
     def wald(self, sets: Sets) -> Wald:
         if sets.subgroups is None:
@@ -117,7 +135,7 @@ class Compliance:
             return
         try:
             found = self.wald(sets)
-        except CausalImputeError:  # some subgroup shows no compliers, and cannot contradict
+        except CausalImputeError:  # the units with an outcome show no compliers
             return
         if (message := contradiction(self.model, sets, effects, found)) is not None:
             review.warn(message)
@@ -126,8 +144,8 @@ class Compliance:
     def _arm_means(self) -> Array:
         return expected_means(self.model, Sets(self.design, by_arm=False), False)
 
-    def sums(
-        self, sets: Sets, values: Callable[[Units, slice], list[Array]], surveyed: bool = False
+    def _sums(
+        self, sets: Sets, values: Callable[[Units, slice], list[Array]], surveyed: bool
     ) -> Array:
         """Of each of some values (draws, units), over each set: (draws, values, sets)."""
         rows, code = self.design.rows, sets.codes()
@@ -157,7 +175,7 @@ class Compliance:
             effect = arm_mean(compliers, units, 1, draws) - arm_mean(compliers, units, 0, draws)
             return [share * effect, share]
 
-        effects = np.divide(*self.sums(sets, weighted, surveyed).swapaxes(0, 1))
+        effects = np.divide(*self._sums(sets, weighted, surveyed).swapaxes(0, 1))
         if sets.subgroups is None:
             self._modelled[surveyed] = effects.copy()
         return effects

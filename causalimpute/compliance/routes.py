@@ -1,4 +1,7 @@
-"""The few steps at which a model with noncompliance takes another route than an ordinary one."""
+"""The few steps at which a model with noncompliance takes another route than an ordinary one.
+
+They are not methods, since `Spec` and `Posterior` lie below the samplers and cannot call them.
+"""
 
 from typing import Any
 
@@ -36,8 +39,8 @@ def ordinary_parts(fit: Fit) -> list[Posterior]:
     return list(fit.components.values()) if isinstance(fit, StrataPosterior) else [fit]
 
 
-def problems_of(fit: Fit) -> list[str]:
-    return fit.problems if isinstance(fit, StrataPosterior) else problems(fit)
+def problems_of(model: OutcomeModel) -> list[str]:
+    return problems(model) if isinstance(model, Posterior) else model.problems
 
 
 def log_likelihood_of(fit: Fit) -> Array:

@@ -112,8 +112,8 @@ def build_strata_spec(
     if plain.family.ranks is not None:
         raise CausalImputeError(
             f"received= needs a family of known shape to tell the strata apart, and "
-            f'{plain.family.name} learns its own. Pass a numeric outcome with family="gaussian": '
-            "cace() is right whatever the family."
+            f'{plain.family.name} learns its own. Pass family="gaussian", which takes ordered '
+            "levels by their scores: cace() is right whatever the family."
         )
     components = {}
     for name, own in component_designs(design, exclusion).items():

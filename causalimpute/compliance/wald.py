@@ -13,10 +13,11 @@ from scipy import special
 from causalimpute.arrays import Array, Stream, generator
 from causalimpute.compliance.designs import received, strata_present, take_up
 from causalimpute.compliance.mixture import STRATA
+from causalimpute.design import Design
 from causalimpute.effects.design_based import MeanEstimates
 from causalimpute.effects.design_based.estimator import Estimator
 from causalimpute.effects.sets import Sets
-from causalimpute.exceptions import CausalImputeError, listing
+from causalimpute.exceptions import CausalImputeError
 from causalimpute.parallel import serial_blas
 
 _LEAST_INFORMATION = 1.5  # degrees of freedom, as for the ATE
@@ -30,8 +31,8 @@ class Wald:
     effect: Array  # (draws, subgroups)
     shares: Array  # (draws, strata, subgroups)
     gain: Array  # (draws, subgroups): the effect of assignment on take-up
-    strength: Array  # the first stage's F statistic
-    informed: Array  # whether there are enough units, clusters and events to tell the error
+    strength: Array  # the first stage's F statistic; 0 where take-up does not rise
+    informed: Array  # whether it does, and there are enough units, clusters and events for an error
     sampled: Array  # whether there are enough units or clusters to tell that of the shares
 
     def take(self, draws: Array) -> Wald:
@@ -44,9 +45,9 @@ def wald(sets: Sets, size: int, seed: int) -> Wald:
     design, rng = sets.design, generator(seed, Stream.BOOTSTRAP, 18)
     everyone = Sets.of(take_up(design), sets.by, by_arm=False)
     first_stage = Estimator(everyone.design, everyone.subgroups).of(everyone.design.rows.y)
-    _refuse_no_gain(sets, first_stage)
-    outcome, ratio, residual, correlation = _second_stage(sets, first_stage)
+    informed, ratio, residual, correlation = _second_stage(sets, first_stage)
     strength = first_stage.effect[:, 0] ** 2 / np.maximum(first_stage.effect_variance[:, 0], 1e-300)
+    strength = np.where(_rises(sets, first_stage), strength, 0)
 
     count = size if strength.min() > _SURELY_POSITIVE else 3 * size + 60
     take_ups = first_stage.mean + _errors(first_stage, count, rng)
@@ -54,37 +55,52 @@ def wald(sets: Sets, size: int, seed: int) -> Wald:
     error = _paired(np.diff(_errors(residual, count, rng))[..., 0], gain, correlation, rng)
     # With no defiers the gain is positive, so the other draws are left out.
     kept = np.argsort(gain <= 0, axis=0, kind="stable")[:size]
-    gain, error, always = (np.take_along_axis(a, kept, 0) for a in (gain, error, take_ups[..., 0]))
+    gain, error = (np.take_along_axis(draws, kept, 0) for draws in (gain, error))
+    take_ups = np.take_along_axis(take_ups, kept[..., None], 0)
     return Wald(
-        ratio + error / gain,
-        _shares(gain, always, strata_present(design)),
+        ratio + error / np.where(gain > 0, gain, np.inf),
+        _shares(_jeffreys_if_unanimous(take_ups, sets, first_stage.sampled, rng), design),
         gain,
         strength,
-        outcome.effect_information[:, 0] >= _LEAST_INFORMATION,
+        informed & (strength > 0),
         first_stage.sampled.min(axis=1) > 2,
     )
 
 
 def _second_stage(
     sets: Sets, first_stage: MeanEstimates
-) -> tuple[MeanEstimates, Array, MeanEstimates, Array]:
-    """The estimates for the outcome, the ratio, those for its residual, and their correlation."""
+) -> tuple[Array, Array, MeanEstimates, Array]:
+    """Where the ratio is known, its value, the estimates for its residual, and the correlation of
+    those with take-up's.
+    """
     design, code = sets.design, sets.codes()
     estimator, y = Estimator(design, sets.subgroups, rate=False), design.rows.y
     took = np.where(np.isnan(y), np.nan, received(design))
     outcome, taken = estimator.of(y), estimator.of(took) if np.isnan(y).any() else first_stage
-    _refuse_no_gain(sets, taken)
-    ratio = outcome.effect[:, 0] / taken.effect[:, 0]
+    rises = _rises(sets, taken)
+    if sets.labels is None and not rises.all():
+        raise CausalImputeError(
+            "Among the units with an outcome, assignment does not raise take-up, so they say "
+            "nothing of the compliers' effect. Report ate(), the effect of assignment."
+        )
+    gain = np.where(rises, taken.effect[:, 0], np.inf)
+    ratio = outcome.effect[:, 0] / gain
     y = y - ratio[code] * took
     residual = estimator.of(y)
     # It is zero unless subgroups share slopes, or the two outcomes chose different adjustments.
-    ratio = ratio + residual.effect[:, 0] / taken.effect[:, 0]
+    ratio = ratio + residual.effect[:, 0] / gain
 
     # The variances of the sum and the difference give the covariance.
     sd, sd_taken = (np.sqrt(found.effect_variance[:, 0]) for found in (residual, taken))
     scale = np.where(sd_taken > 1e-12, sd / np.maximum(sd_taken, 1e-12), 0)[code]
     plus, minus = (estimator.of(y + s * scale * took).effect_variance[:, 0] for s in (1, -1))
-    return outcome, ratio, residual, (plus - minus) / np.maximum(plus + minus, 1e-300)
+    informed = rises & (outcome.effect_information[:, 0] >= _LEAST_INFORMATION)
+    return informed, ratio, residual, (plus - minus) / np.maximum(plus + minus, 1e-300)
+
+
+def _rises(sets: Sets, take_ups: MeanEstimates) -> Array:
+    """Whether each subgroup has outcomes in both arms, and more take-up under assignment."""
+    return sets.strata()[:, 0].all(axis=1) & (take_ups.effect[:, 0] > 1e-9)
 
 
 def _errors(estimates: MeanEstimates, count: int, rng: np.random.Generator) -> Array:
@@ -103,25 +119,26 @@ def ranks(draws: Array) -> Array:
     return np.argsort(np.argsort(draws, axis=0, kind="stable"), axis=0)
 
 
-def _shares(gain: Array, always: Array, present: tuple[str, ...]) -> Array:
+def _jeffreys_if_unanimous(
+    take_ups: Array, sets: Sets, sampled: Array, rng: np.random.Generator
+) -> Array:
+    """Where all of a subgroup's arm chose alike, it shows no variance but may yet hold others."""
+    design, present = sets.design, strata_present(sets.design)
+    cell, sizes = 2 * sets.codes() + design.rows.arm, design.rows.sizes
+    took = np.bincount(cell, received(design) * sizes, 2 * sets.count).reshape(-1, 2)
+    unanimous = (took == 0) | (took == sets.strata().sum(axis=1))
+    may_vary = np.array(["always" in present, "never" in present])
+    others = rng.beta(0.5, sampled + 0.5, take_ups.shape)
+    return np.where(unanimous & may_vary, np.where(took == 0, others, 1 - others), take_ups)
+
+
+def _shares(take_ups: Array, design: Design) -> Array:
     """A stratum that the data do not show has no share, whatever the adjustment leaves of it."""
-    complier = np.minimum(gain, 1) if len(present) > 1 else np.ones(gain.shape)
+    present, always = strata_present(design), take_ups[..., 0]
+    complier = np.clip(take_ups[..., 1] - always, 0, 1)
+    if len(present) == 1:
+        complier[:] = 1
     always = np.clip(always, 0, 1 - complier) if "never" in present else 1 - complier
     always = always * ("always" in present)
     shares = {"complier": complier, "never": 1 - complier - always, "always": always}
     return np.stack([shares[stratum] for stratum in STRATA], axis=1)
-
-
-def _refuse_no_gain(sets: Sets, take_ups: MeanEstimates) -> None:
-    one_arm = (sets.strata()[:, 0] == 0).any(axis=1)
-    if not (lost := one_arm | ~(take_ups.effect[:, 0] > 1e-9)).any():
-        return
-    if sets.labels is None:
-        raise CausalImputeError(
-            "Among the units with an outcome, assignment does not raise take-up, so they say "
-            "nothing of the compliers' effect. Report ate(), the effect of assignment."
-        )
-    raise CausalImputeError(
-        f"In the subgroups {listing(sets.labels[lost])}, assignment does not raise take-up, so "
-        'they show no compliers. Merge subgroups, or use the model\'s answer, with "conditional".'
-    )

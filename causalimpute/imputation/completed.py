@@ -247,8 +247,8 @@ class CompletedTable:
 
     def _positions(self, units: Any) -> Array:
         index = self._design.rows.index
-        if isinstance(units, pd.Series) and units.dtype == bool and not units.index.equals(index):
-            units = units.reindex(index, fill_value=False)
+        if isinstance(units, pd.Series) and pd.api.types.infer_dtype(units.dropna()) == "boolean":
+            units = _aligned_mask(units, index)
         labels = (
             list(units)
             if pd.api.types.is_list_like(units) and not isinstance(units, tuple)
@@ -297,6 +297,18 @@ class CompletedTable:
 
         self._tables.by_units(store, positions, draws)
         return table
+
+
+def _aligned_mask(mask: pd.Series, index: pd.Index) -> pd.Series:
+    """By label, with False for a unit whose entry is absent or missing."""
+    if not mask.index.equals(index):
+        if mask.index.has_duplicates:
+            raise CausalImputeError(
+                "units= is a mask whose index has repeated labels and differs from the model's, so "
+                "it cannot be matched to the units. Fit data.reset_index(drop=True), and mask that."
+            )
+        mask = mask.reindex(index)
+    return mask.astype("boolean").fillna(False)
 
 
 def summarise_units(tables: Tables, prob: float, positions: Array | None = None) -> pd.DataFrame:

@@ -122,10 +122,8 @@ class Imputation(CompletedTable, Reported):
     def share_above(self, threshold: float = 0, *, by: Any = None, versus: Any = None) -> Estimate:
         """The share of units whose effect exceeds `threshold`."""
         threshold = check_number("threshold", threshold)
-
         base, others = self._contrasts.pair(versus)
         sets = Sets.of(self._design, by, by_arm=False)
-
         shares = self._average(lambda table: table[others] - table[base] > threshold, sets)
         estimate = self._shares(
             shares, sets, {}, f"share with an effect above {threshold:g}", others
@@ -145,15 +143,15 @@ class Imputation(CompletedTable, Reported):
         """For a binary outcome, the shares of units whose event is ``caused`` by the treatment,
         ``prevented`` by it, or ``unchanged``.
 
-        For an ordinal, semiparametric or censored one, those whose outcome is ``higher``,
-        ``lower`` or ``unchanged``. If you say whether the event is good, or a higher outcome
-        better, they are ``helped``, ``harmed`` and ``unaffected``.
+        For counts, hurdles, and ordinal, semiparametric or censored outcomes, those whose outcome
+        is ``higher``, ``lower`` or ``unchanged``. If you say whether the event is good, or a higher
+        outcome better, they are ``helped``, ``harmed`` and ``unaffected``.
         """
         family = self._model.family
-        if not (family.binary or family.ranks) or not self._assumptions.noise:
+        if not (family.binary or family.jumps) or not self._assumptions.noise:
             raise CausalImputeError(
-                "shares() needs a binary outcome, or an ordinal or semiparametric one, imputed "
-                "with noise. Use share_above()."
+                "shares() needs an outcome that can be unchanged, such as a binary one, a count or "
+                "an ordinal score, imputed with noise. Use share_above()."
             )
         signs = (1, -1, 0)
         labels = [*(("caused", "prevented") if family.binary else ("higher", "lower")), "unchanged"]
@@ -196,10 +194,7 @@ class Imputation(CompletedTable, Reported):
         def apply(table: Array) -> Array:
             table = table.take(position, axis=-1)
             if table.shape[1] == table.shape[2]:  # a square block would hide a wrong axis
-                return np.concatenate(
-                    [checked(table[:, :1]), checked(table[:, 1:])],
-                    axis=1,
-                )
+                return np.concatenate([checked(table[:, :1]), checked(table[:, 1:])], axis=1)
             return checked(table)
 
         def checked(table: Array) -> Array:

@@ -179,8 +179,6 @@ def test_refusals_after_the_fit(nsw, two_sided):
         with pytest.raises(ci.CausalImputeError, match="received="):
             call()
     data, res = two_sided
-    with pytest.raises(ci.CausalImputeError, match="'never'.*no compliers"):
-        res.cace(by=pd.Series(np.where(data.stratum == "never", "never", "other")))
     with pytest.raises(ci.CausalImputeError, match=r"impute\(rho\).cace"):
         res.cace("finite")
     with pytest.raises(ci.CausalImputeError, match="in memory"):

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
 import causalimpute as ci
 from causalimpute.compliance.wald import wald
@@ -106,6 +107,34 @@ def test_the_subgroups_with_a_weak_instrument_are_named(two_sided):
     data, res = two_sided
     thin = (data.stratum != "complier") & (data.index % 2 == 0) | (data.index % 9 == 0)
     assert "weak in 'thin' (" in res.cace(by=np.where(thin, "thin", "rest")).note
+
+
+def test_subgroups_that_show_no_compliers_leave_the_others_their_answers(two_sided):
+    data, res = two_sided
+    refusers = data.index.isin(data.index[data.stratum == "never"][:40])
+    by = np.where(refusers, "refusers", "rest")
+    by[np.flatnonzero(~refusers & (data.assigned == 1))[:5]] = "one arm"
+    effects, rest = res.cace(by=by), data[by == "rest"]
+    assert effects.to_frame().source.tolist() == ["model", "model", "design"]
+    assert "no rise in take-up" in effects.note
+    estimate, se = two_stage(rest.y, rest.took, rest.assigned, [rest.x])
+    assert abs(effects.mean["rest"] - estimate) < 0.3 * se
+
+    shares = res.strata(by=by)
+    assert shares.to_frame().source.tolist() == 3 * ["model"] + 6 * ["design"]
+    np.testing.assert_allclose(shares.draws.sum("stratum"), 1)
+    always = stats.beta(0.5, 0.5 + np.sum(refusers & (data.assigned == 0)))  # none of them took it
+    found = shares.sel(group="refusers").sel(stratum="always")
+    assert_moments(found.draws, always.mean(), always.std())
+
+
+def test_poor_overlap_is_noted_on_the_cace_too():
+    rng = np.random.default_rng(7)
+    data = trial(rng, 300)
+    data["assigned"] = (3 * data.x + rng.normal(size=300) > 0).astype(int)
+    data["took"] = data.assigned * (data.stratum == "complier")
+    res = ci.Model("y ~ assigned + x", data, received="took", propensity=True).fit(random_seed=1)
+    assert "overlap poorly" in res.cace().note
 
 
 def test_skew_misleads_the_mixture_and_not_the_design():

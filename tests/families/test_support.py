@@ -46,3 +46,11 @@ def test_shares_helped_and_harmed(fitted):
     assert res.impute(1).shares(event_is_good=True).mean["harmed"] < shares.mean["harmed"]
     with pytest.raises(ci.CausalImputeError, match="binary"):
         fitted("gaussian").res.impute(0).shares(event_is_good=True)
+
+
+@pytest.mark.parametrize("family", ["poisson", "hurdle_lognormal"])
+def test_shares_of_any_outcome_with_ties(fitted, family):
+    imp = fitted(family).res.thin(10).impute(0.3)
+    for label, sign in {"higher": 1, "lower": -1, "unchanged": 0}.items():
+        counted = (np.sign(imp.effects) == sign).mean("unit")
+        np.testing.assert_allclose(imp.shares().sel(share=label).draws, counted)

@@ -193,3 +193,13 @@ def test_quantile_effects_of_a_large_experiment():
     imp = ci.Model("y ~ treat * x1", data, missing="impute").fit(10, random_seed=1).impute(0.5)
     expected = imp.y1.quantile([0.1, 0.5], "unit") - imp.y0.quantile([0.1, 0.5], "unit")
     np.testing.assert_allclose(imp.qte([0.1, 0.5]).draws, expected.transpose(..., "quantile"))
+
+
+@pytest.mark.parametrize("dtype", [bool, "boolean", "bool[pyarrow]", object])
+def test_a_mask_chooses_units_by_label(data, res, dtype):
+    imp, mask = res.thin(5).impute(0), (data.x1 > 1).astype(dtype).sort_values()
+    chosen = data.index[data.x1 > 1].tolist()
+    assert imp.select(mask).unit.values.tolist() == chosen
+    assert imp.select(mask.where(mask.index != chosen[0])).unit.values.tolist() == chosen[1:]
+    with pytest.raises(ci.CausalImputeError, match="repeated labels"):
+        imp.select(pd.concat([mask, mask]))
