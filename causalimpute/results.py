@@ -153,9 +153,9 @@ class Results(Fitted, Reported):
 
     @property
     def resid(self) -> pd.Series:
-        """The outcome less `fittedvalues`."""
+        """The outcome less `fittedvalues`, or NaN where it is missing or censored."""
         rows = self.outcome_model.design.rows
-        return rows.per_row(rows.y) - self.fittedvalues
+        return rows.per_row(rows.known) - self.fittedvalues
 
     def summary(self, rho: Any = None, *, prob: float = 0.95) -> Report:
         """The model, its effects and its parameters, as text or HTML.

@@ -56,7 +56,8 @@ def expected_means(
     if population and (many or model.design.surfaces) and not own:
         # The centre is quick over all units, so a sample need only show the bootstrap's error.
         drawn, plain = (_general(model, some, own, r, added, _UNITS_FOR_ERROR) for r in (rng, None))
-        return Link.of(model.family).add(_over_all_units(model, sets, own, added), drawn - plain)
+        link = Link.of(model.family, model.design.horizon)
+        return link.add(_over_all_units(model, sets, own, added), drawn - plain)
     return _general(model, some, own, rng, added, most)
 
 
@@ -159,6 +160,7 @@ def _general(
         draws_of, collect, scale = _sampling_units(cell, first, code, size, cluster, mass, survey)
         scale *= size / (total + (total == 0))
         noise = rng.standard_normal((model.size, len(size), arms, 1))
+        link = Link.of(model.family, model.design.horizon)
 
     def work(block: slice) -> Array:
         expected = np.stack([arm_mean(model, cells, k, block, added[k]).T for k in range(arms)])
@@ -170,7 +172,7 @@ def _general(
         for a, b in zip(*np.triu_indices(arms)):
             covariance[..., a, b] = covariance[..., b, a] = (collect @ (totals[a] * totals[b])).T
         error = (psd_root(covariance) @ noise[block])[..., 0] * scale[:, None]
-        return Link.of(model.family).add(means.T, error)
+        return link.add(means.T, error)
 
     return model.over_draws(len(first), work, "Averaging")
 

@@ -9,38 +9,50 @@ from causalimpute.arrays import Array
 from causalimpute.families import Family
 
 _TINY = 1e-300
+# Where a family's support is probed: densely, for one that is truncated, and at whole numbers.
+_GRID = np.geomspace(1e-3, 1e9, 400)
+_PROBES = np.union1d(_GRID, np.ceil(_GRID))
 
 
 @dataclass(frozen=True)
 class Link:
-    """The identity, the log if means are `positive`, or the logit if they are also below 1."""
+    """The identity, the log if means are `positive`, or the logit if they have a `ceiling`."""
 
     positive: bool = False
-    proportion: bool = False
+    ceiling: float | None = None
 
     @classmethod
-    def of(cls, family: Family) -> Link:
-        negative, large = family.in_support(np.array([-1.0, 2.0]))
-        return cls(not negative, not negative and not large)
+    def of(cls, family: Family, horizon: float | None = None) -> Link:
+        """A restricted mean survival time lies below its `horizon`."""
+        negative, positive = family.in_support(np.r_[-_PROBES, _PROBES]).reshape(2, -1)
+        if negative.any() or not positive.any():
+            return cls()
+        return cls(True, horizon if _PROBES[positive].max() > 1 else 1.0)
+
+    @property
+    def proportion(self) -> bool:
+        return self.ceiling == 1
 
     def allows(self, mean: Array) -> Array:
-        return ((mean > 0) | (not self.positive)) & ((mean < 1) | (not self.proportion))
+        if self.ceiling:
+            return (mean > 0) & (mean < self.ceiling)
+        return (mean > 0) | (not self.positive)
 
     def apply(self, mean: Array) -> Array:
-        if self.proportion:
-            return special.logit(np.clip(mean, _TINY, 1 - 1e-16))
+        if self.ceiling:
+            return special.logit(np.clip(mean / self.ceiling, _TINY, 1 - 1e-16))
         return np.log(np.maximum(mean, _TINY)) if self.positive else mean
 
     def invert(self, value: Array) -> Array:
-        if self.proportion:
-            return special.expit(value)
+        if self.ceiling:
+            return self.ceiling * special.expit(value)
         return np.exp(value) if self.positive else value
 
     def step(self, mean: Array, error: Array) -> Array:
         """What moves `mean` by about `error`. A large error is damped, and so stays additive."""
         if not self.positive:
             return error
-        slope = mean * (1 - mean) if self.proportion else mean
+        slope = mean * (1 - mean / self.ceiling) if self.ceiling else mean
         return np.arcsinh(error / np.maximum(slope, 1e-150))
 
     def add(self, mean: Array, error: Array) -> Array:

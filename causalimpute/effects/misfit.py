@@ -14,9 +14,9 @@ from causalimpute.effects.sets import Sets
 from causalimpute.exceptions import CausalImputeError, MisfitWarning, listing, warn
 from causalimpute.parallel import serial_blas
 
-_FALSE_ALARM = 0.003  # for each kind of disagreement, over all the numbers of one estimand
+FALSE_ALARM = 0.003  # for each kind of disagreement, over all the numbers of one estimand
 _SCREEN = 15
-_NEGLIGIBLE_BIAS = 0.75  # in standard errors
+NEGLIGIBLE_BIAS = 0.75  # in standard errors
 _NEGLIGIBLE_WIDTH = 1.25  # as a ratio of standard errors
 _LEAST_DOF_TO_BE_WIDE = 30  # with fewer, a wide interval is the model's fair caution
 _CONFLICT = 3.0  # SDs
@@ -141,12 +141,12 @@ class Review:
             at = np.r_[one.y, zero.y + threshold]
             lower = np.max(zero.cdf(at - threshold) - one.cdf(at))
             upper = 1 + np.min(zero.cdf(at - threshold, inclusive=False) - one.cdf(at))
-            slack = np.sqrt(np.log(shares[0].size / _FALSE_ALARM) / 2 * np.sum(1 / counts))
+            slack = np.sqrt(np.log(shares[0].size / FALSE_ALARM) / 2 * np.sum(1 / counts))
             if not lower - slack <= (claimed := shares[:, i, g].mean()) <= upper + slack:
                 message = (
-                    f"The data contradict the model's share of {claimed:.1%}: whatever rho is, the "
-                    f"arms' outcomes put it between {max(lower, 0):.1%} and {min(upper, 1):.1%}. "
-                    f"{other_families(self.model)}".rstrip()
+                    f"The data contradict the model's share of units: it is {claimed:.1%}, and "
+                    f"whatever rho is, the arms' outcomes put it between {max(lower, 0):.1%} and "
+                    f"{min(upper, 1):.1%}. {other_families(self.model)}".rstrip()
                 )
                 self.warn(message)
                 return message
@@ -184,12 +184,12 @@ class Review:
             without = np.abs(arm_effects(found.modelled).mean(axis=0) - found.design_based_effects)
             conflict = gap**2 > _CONFLICT**2 * np.maximum(variance, modelled)
             gap = np.where(conflict, gap, np.minimum(gap, without))
-        chance = _FALSE_ALARM / variance.size
+        chance = FALSE_ALARM / variance.size
 
         def off_centre(variance: Array) -> Array:
             # If the model is right it is efficient, and the variances subtract (Hausman).
             by_chance = special.stdtrit(dof, chance / 2) ** 2 * np.maximum(variance - modelled, 0)
-            negligible = _NEGLIGIBLE_BIAS**2 * np.maximum(variance, modelled)
+            negligible = NEGLIGIBLE_BIAS**2 * np.maximum(variance, modelled)
             return usable & (gap**2 > by_chance + negligible)
 
         # Where replications will judge, this is only a screen.
@@ -253,4 +253,4 @@ def _affordable_replications(sets: Sets) -> int:
 
 
 def _critical(comparisons: int) -> float:
-    return float(-special.ndtri(_FALSE_ALARM / comparisons))
+    return float(-special.ndtri(FALSE_ALARM / comparisons))

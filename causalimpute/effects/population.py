@@ -19,6 +19,7 @@ from causalimpute.effects.as_covariate import predictor, share_explained
 from causalimpute.effects.augmented import augmented_estimates, held_out_predictions
 from causalimpute.effects.design_based import MeanEstimates, estimate_means, overall_estimates
 from causalimpute.effects.design_based.partitioned import aided_estimates
+from causalimpute.effects.design_based.weighting import can_weight
 from causalimpute.effects.evidence import Evidence, Statement
 from causalimpute.effects.expected import expected_means, shifted
 from causalimpute.effects.links import Link
@@ -29,7 +30,7 @@ from causalimpute.outcome_model import OutcomeModel
 from causalimpute.parallel import serial_blas
 
 # Degrees of freedom below which none of the gap is added, and from which all of it is.
-_LEAST_INFORMATION, _FULL_INFORMATION = 1.5, 12.0
+LEAST_INFORMATION, _FULL_INFORMATION = 1.5, 12.0
 _VAGUE = 10.0  # times the design-based variance
 _UNLIKE = 0.001  # the p-value of imbalance that chance does not explain
 _UNITS_TO_JUDGE_BY = 20_000
@@ -58,7 +59,7 @@ class Population:
     ) -> None:
         self.model, self._find_evidence = model, find_evidence
         self.design = model.design if surveyed else model.design.unsurveyed
-        self.link = Link.of(model.family)
+        self.link = Link.of(model.family, model.design.horizon)
         self._known: dict[tuple[bool, bool], tuple[Subgroups | None, PopulationMeans]] = {}
 
     @cached_property
@@ -170,6 +171,8 @@ class Population:
 
     def estimate(self, sets: Sets) -> tuple[list[MeanEstimates], Array | None]:
         """The estimates, and the model's predictions if they proved of use as a covariate."""
+        if not all(can_weight(self.design, target) for target in sets.targets):
+            return [], None
         if (held_out := self._held_out) is not None:
             return augmented_estimates(self.design, sets.subgroups, sets.targets, held_out), None
         if sets.subgroups is None:
@@ -210,15 +213,16 @@ class Population:
         centre = link.apply(mean)
         centre = 2 * centre - link.apply(link.invert(centre + errors).mean(axis=0))
 
-        model_centre, spread = modelled.mean(axis=0), share
+        spread = share
         if self.evidence.log_priors is not None:
             # The user's model may know of clusters, which we cannot see. So it is never narrowed.
             wider = arm_effects(errors).var(axis=0) > arm_effects(modelled).var(axis=0)
             spread = share * _with_control(wider)
-        # A model that counts for nothing may well have overflowed.
-        kept = np.where(spread < 1, np.sqrt(1 - spread) * (modelled - model_centre), 0)
-        centre += np.where(share < 1, (1 - share) * (model_centre - centre), 0)
-        return centre + np.sqrt(spread) * errors + kept, share
+        draws = _mix(centre, errors, modelled, share, spread)
+        if np.ptp([share, spread], axis=2).any():
+            controls = _mix(centre[:, :1], errors[..., :1], modelled[..., :1], share, spread)
+            draws = _follow_control(draws, controls)
+        return draws, share
 
     def _share(self, modelled: Array, found: MeanEstimates, sets: Sets) -> Array:
         """How much of the gap to add, for each subgroup and arm: lambda in the manual."""
@@ -231,7 +235,7 @@ class Population:
         information = found.effect_information
         share = np.minimum(information * np.minimum(surprise, 1e6) / _FULL_INFORMATION, 1)
         in_range = self.link.allows(found.mean)
-        usable = (information >= _LEAST_INFORMATION) & in_range[:, 1:] & in_range[:, :1]
+        usable = (information >= LEAST_INFORMATION) & in_range[:, 1:] & in_range[:, :1]
         return _with_control(share * usable * (not sets.partially_pooled))
 
 
@@ -243,6 +247,27 @@ def arm_effects(means: Array) -> Array:
 def by_set(by_target: list[Array]) -> Array:
     """(sets, ...) from an array (subgroups, ...) for each target."""
     return np.stack(by_target, axis=1).reshape(-1, by_target[0].shape[-1])
+
+
+def _mix(centre: Array, errors: Array, modelled: Array, share: Array, spread: Array) -> Array:
+    """Draws that take `share` of their mean from the design, and `spread` of their variance."""
+    model_centre = modelled.mean(axis=0)
+    # A model that counts for nothing may well have overflowed.
+    kept = np.where(spread < 1, np.sqrt(1 - spread) * (modelled - model_centre), 0)
+    centre = centre + np.where(share < 1, (1 - share) * (model_centre - centre), 0)
+    return centre + np.sqrt(spread) * errors + kept
+
+
+def _follow_control(draws: Array, controls: Array) -> Array:
+    """Move each arm by its regression on `controls`: control, mixed with that arm's own share.
+
+    An error that the arms have in common, such as the sites' mean level, cancels from an effect
+    only if both arms take it from the design and the model in the same proportions.
+    """
+    deviation = controls - controls.mean(axis=0)
+    slope = np.mean(deviation * draws, axis=0) / np.maximum(deviation.var(axis=0), 1e-300)
+    move = slope * (draws[..., :1] - controls)
+    return draws + np.where(np.isfinite(move), move, 0)
 
 
 def _with_control(by_effect: Array) -> Array:

@@ -1,5 +1,6 @@
 """Expected outcomes and effects of single units, and along a covariate."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
 from typing import Any
@@ -17,7 +18,7 @@ from causalimpute.exceptions import CausalImputeError, unknown
 from causalimpute.outcome_model import OutcomeModel
 from causalimpute.posterior import Posterior
 
-_CURVE_UNITS = 500
+_CURVE_UNITS, _CURVE_POINTS = 500, 40
 _MANY_UNITS = 2000
 _NARROW = 0.15  # an SD on the link's scale, below which the error is a tenth of Monte Carlo's
 
@@ -49,7 +50,6 @@ def fitted_values(posterior: OutcomeModel) -> Array:
     for arm in range(len(posterior.design.arms)):
         units = rows.units.take(np.flatnonzero(rows.arm == arm))
         first, cell = units.distinct()
-
         fitted[rows.arm == arm] = _posterior_means(posterior, units.take(first), arm)[cell]
     return fitted
 
@@ -96,23 +96,17 @@ def effect_curve(contrasts: Contrasts, covariate: str, at: Any, versus: Any) -> 
     column = rows.column(covariate).dropna()
     if not is_numeric(column):
         raise CausalImputeError(f"{covariate!r} is not numeric. Use ate(by={covariate!r}).")
-    if at is None:
-        few = column.nunique() <= 40
-        at = np.unique(column) if few else np.linspace(column.min(), column.max(), 40)
-    grid = np.unique(np.asarray(at, column.dtype if column.dtype == bool else float))
+    grid = _grid(column, at)
 
     def units_at(value: float, data: pd.DataFrame) -> Units:
         units = encode_new(design, data.assign(**{covariate: value}))[0]
         return replace(units, groups=(None,) * len(units.groups))
 
     # A linear predictor needs only the mean row, so all units count; otherwise a sample stands in.
-    # A copy is consolidated, so that pandas has no cause to warn of fragments.
-    data, additive = (
-        rows.data[list(design.columns)].copy(),
-        posterior.family.additive and not design.surfaces,
-    )
+    additive = posterior.family.additive and not design.surfaces
     most = 200 * _CURVE_UNITS if additive else _CURVE_UNITS
-    count = rows.sizes
+    # A copy is consolidated, so that pandas has no cause to warn of fragments.
+    data, count = rows.data[list(design.columns)].copy(), rows.sizes
     if len(data) > most:
         chosen = generator(0).choice(len(data), most, p=count / count.sum())
         data, count = data.iloc[chosen], np.ones(most)
@@ -132,6 +126,19 @@ def effect_curve(contrasts: Contrasts, covariate: str, at: Any, versus: Any) -> 
     coords = {"x": pd.Index(grid, name=covariate)}
     return contrasts.by_arm(
         np.stack(curve, axis=-1), coords, "effect", others, effect_label(design)
+    )
+
+
+def _grid(column: pd.Series, at: Any) -> Array:
+    if at is None:
+        few = column.nunique() <= _CURVE_POINTS
+        at = np.unique(column) if few else np.linspace(column.min(), column.max(), _CURVE_POINTS)
+    with suppress(TypeError, ValueError):
+        grid = np.unique(np.asarray(at, bool if column.dtype == bool else float))
+        if len(grid) and np.isfinite(grid).all():
+            return grid
+    raise CausalImputeError(
+        f"at= holds one or more finite values of {column.name}, as [0, 1]; got {at!r}."
     )
 
 

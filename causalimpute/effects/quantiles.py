@@ -186,7 +186,8 @@ class Quantiles:
             _brownian_bridge(level, (2, self.draws, *shape), self.seed),
             generator(self.seed, Stream.BOOTSTRAP, 4),
         )
-        levels = Link(True, True).add(np.array(level), errors * self.inflation + level - found.mean)
+        logit = Link(positive=True, ceiling=1.0)
+        levels = logit.add(np.array(level), errors * self.inflation + level - found.mean)
         columns = zip(self.distributions, levels.reshape(self.draws, -1).T)
         draws = [own.quantile(at) if own.size else 0 * at for own, at in columns]
         estimable = self.supported(level) & (found.sampled >= 2).all(axis=1)

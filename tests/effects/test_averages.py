@@ -95,3 +95,9 @@ def test_population_probabilities_stay_below_one():
     data["y"] = rng.random(30) < special.expit(4 + data.treat + 3 * data.x)
     means = ci.Model("y ~ treat * x", data).fit(random_seed=1).arm_means().values
     assert 0.99 < means.max() <= 1
+
+
+@pytest.mark.parametrize("at", [[], "low", [0, np.nan]])
+def test_effect_curve_needs_values(res, at):
+    with pytest.raises(ci.CausalImputeError, match="at= holds one or more finite values of x1"):
+        res.effect_curve("x1", at)

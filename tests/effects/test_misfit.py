@@ -87,8 +87,9 @@ def test_a_share_that_no_pairing_of_the_outcomes_allows():
     rng, t = np.random.default_rng(0), np.arange(1000) % 2
     score = np.minimum(rng.integers(1, 9, 1000) + t, 6)
     res = ci.Model("y ~ t", {"t": t, "y": score}, variance="pooled").fit(250, random_seed=1)
-    with pytest.warns(ci.MisfitWarning, match="share of 100.0%.* and 6"):
+    with pytest.warns(ci.MisfitWarning, match="it is 100.0%.* and 6"):
         res.impute(1).share_above(0)
+    assert "contradict" in res.impute(0.999).share_above(0.5).note  # with no second warning
 
 
 def test_a_right_model_that_beats_the_design_is_left_alone():

@@ -97,3 +97,27 @@ def test_another_family(data):
     res = ci.Model("y ~ dose", events, treatment="dose").fit(random_seed=1)
     np.testing.assert_allclose(res.arm_means().mean, events.groupby("dose").y.mean(), atol=0.02)
     assert res.thin(50).impute(0.5).shares().draws.dims == ("chain", "draw", "arm", "share")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_sites_level_cancels_from_every_effect_when_one_arm_leans_on_the_model(seed):
+    rng, site, arm = np.random.default_rng(seed), np.arange(360) // 60, np.arange(360) % 3
+    effect = 1.0 * (arm == 1) + rng.normal(2, 1, 6)[site] * (arm == 2)
+    y = rng.normal(0, 10, 6)[site] + effect + rng.standard_normal(360)
+    data = pd.DataFrame({"y": y, "dose": np.array(ARMS)[arm], "site": site})
+    res = ci.Model("y ~ dose + (1 | site)", data, treatment="dose").fit(250, random_seed=1)
+    blocked = smf.ols("y ~ dose + C(site)", data).fit()
+    steady, se = res.ate().sel(arm="high"), blocked.bse["dose[T.high]"]
+    assert abs(steady.mean - blocked.params["dose[T.high]"]) < se / 4
+    assert se / 2 < steady.sd < 2 * se  # the sites' mean level has 30 times that error
+
+
+def test_a_surface_gives_conditional_effects_where_the_design_has_no_weights(data):
+    model = ci.Model(
+        "y ~ dose * flex(x)", data.assign(p=1 / 3), treatment="dose", known_propensity="p"
+    )
+    res = model.fit(random_seed=1)
+    table = res.predict()[data.dose == "control"]
+    np.testing.assert_allclose(
+        res.atc("conditional").mean, table[["effect[high]", "effect[low]"]].mean()
+    )

@@ -24,7 +24,7 @@ from causalimpute.effects.design_based.sample import (
     widen,
 )
 from causalimpute.effects.design_based.sites import within_sites
-from causalimpute.effects.design_based.weighting import can_weight, inverse_chances
+from causalimpute.effects.design_based.weighting import inverse_chances
 from causalimpute.parallel import map_threads, serial_blas
 
 ESTIMATES = "design-based estimates"
@@ -56,8 +56,6 @@ def estimate_means(
 
     `predictions` (units, arms) are a model's, to be used as one more covariate.
     """
-    if not all(can_weight(design, target) for target in targets):
-        return []
     own_columns = design.exposure is not None or predictions is not None
     own_columns |= design.horizon is not None and subgroups is not None
     attrition = design.received is not None and design.counts[1].any()
