@@ -26,6 +26,8 @@ from causalimpute.exceptions import CausalImputeError, listing, unknown
 
 MAX_ARMS = 30
 _TREATMENT_NAME = re.compile("treat.*|trt.*|arm|assigned|variant", re.IGNORECASE)
+# Unlike treatment_site or treated_before, these are hardly ever covariates.
+_SURE_NAME = re.compile("(treat|trt)(ed|ment)?(_?(arm|group))?|arm|assigned|variant", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,12 @@ def choose_treatment(
     ):
         return first
     candidates = [name for name, seen in values.items() if len(seen) == 2]
-    if first in candidates:
+    rivals = [
+        n for n in named if _SURE_NAME.fullmatch(n.strip()) and 1 < len(values[n]) <= MAX_ARMS
+    ]
+    if first in named:
+        rivals = []
+    if first in candidates and not rivals:
         partners = {name: _partners(formula, name) for name in candidates}
         if all(partners[first] > partners[name] for name in candidates[1:]):
             return first
@@ -89,6 +96,7 @@ def choose_treatment(
         _check_labels(first, values[first], control)
         # A column of numbers is more often a covariate, so it is not the example.
         candidates.insert(len(candidates) if is_numeric(frame[first]) else 0, first)
+    candidates = list(dict.fromkeys(rivals + candidates))
     if not candidates:
         raise CausalImputeError(
             f"No variable of the formula can be the treatment: {first!r} is continuous or empty. "

@@ -7,9 +7,7 @@ from causalimpute.design import centring
 from causalimpute.design.arms import refuse_typos
 from causalimpute.design.containers import Design, Grouping, ScaleTerms
 from causalimpute.design.encoder import Encoder
-from causalimpute.design.frames import (
-    single_precision,
-)
+from causalimpute.design.frames import single_precision
 from causalimpute.design.identify import TOLERANCE, dependent_columns, rounding_noise, stacked
 from causalimpute.design.post_treatment import refuse_post_treatment
 from causalimpute.design.reader import Options, Reader

@@ -7,10 +7,9 @@ from typing import Any
 from causalimpute.design.assembly import assemble, centre_basis
 from causalimpute.design.containers import Design
 from causalimpute.design.formula import parse_formula
-from causalimpute.design.frames import (
-    clean_columns,
-)
+from causalimpute.design.frames import clean_columns
 from causalimpute.design.known_propensity import KnownPropensity, known_chances
+from causalimpute.design.missing_codes import find_extremes, refuse_missing_codes
 from causalimpute.design.names import aligned
 from causalimpute.design.propensity import fit_propensity
 from causalimpute.design.reader import Options, find_treatment, settle
@@ -53,6 +52,7 @@ def build_design(text: str, data: Any, options: Options) -> Design:
     refuse_gaps(screened.gaps, treatment, options.missing, formula, options.caller)
     reader, values = settle(formula, screened, treatment, options, defaultdict(dict))
     rows = replace(reader.read(screened, values), native=table.native)
+    refuse_missing_codes(find_extremes(formula, treatment, screened.frame, screened.data.index))
     if is_survival(text):
         found = formula.outcome.evaluate(screened.frame[screened.observed], {})
         rows = followed_up(

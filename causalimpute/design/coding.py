@@ -13,14 +13,13 @@ from formulaic.utils.cast import as_columns
 from causalimpute.arrays import Array
 from causalimpute.design.expression import Expression
 from causalimpute.design.labels import (
+    as_numbers,
     check_labels,
     codes_among,
     find_levels,
     is_numeric,
     is_text,
-    not_numbers,
     refuse_text_numbers,
-    without_categories,
 )
 from causalimpute.design.names import quoted
 from causalimpute.design.term_count import MAX_COLUMNS
@@ -179,11 +178,7 @@ class Coding:
 
     def _numbers(self, raw: Any, rows: int) -> Array:
         parts = _spread(raw).values() if self.fields else [getattr(raw, "__wrapped__", raw)]
-        columns = [without_categories(self._one_column(part, rows)) for part in parts]
-        for column in columns:
-            if not is_numeric(column):
-                raise not_numbers(self.factor.text, column)
-        arrays = [column.to_numpy(float) for column in columns]
+        arrays = [as_numbers(self.factor.text, self._one_column(part, rows)) for part in parts]
         values = np.stack(arrays).T if self.fields else arrays[0][:, None]
         refuse_infinite(self.factor.text, values)
         return values

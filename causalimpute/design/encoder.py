@@ -22,15 +22,7 @@ from causalimpute.arrays import Array
 from causalimpute.design.arms import Arms
 from causalimpute.design.coding import Coding, NotFiniteError, learn_from_units, refuse_infinite
 from causalimpute.design.formula import Formula, Term
-from causalimpute.design.labels import (
-    check_labels,
-    codes_among,
-    find_levels,
-    is_numeric,
-    is_text,
-    not_numbers,
-    without_categories,
-)
+from causalimpute.design.labels import as_numbers, check_labels, codes_among, find_levels, is_text
 from causalimpute.design.term_count import MAX_COLUMNS
 from causalimpute.design.transforms import State
 from causalimpute.exceptions import CausalImputeError, listing
@@ -161,10 +153,7 @@ class Encoder:
     def offset(self, frame: pd.DataFrame) -> Array | None:
         if (name := self.formula.exposure) is None:
             return None
-        column = without_categories(frame[name])
-        if not is_numeric(column):
-            raise not_numbers(name, column)
-        exposure = column.to_numpy(float)
+        exposure = as_numbers(name, frame[name])
         if len(bad := exposure[~((exposure > 0) & (exposure < np.inf))]):
             raise CausalImputeError(
                 f"The exposure {name!r} must be positive and finite, but has "

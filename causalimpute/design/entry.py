@@ -4,11 +4,10 @@ from typing import Any
 
 from causalimpute.design.build import build_design
 from causalimpute.design.containers import Design
-from causalimpute.design.partitioned.build import build_partitioned, refuse_family
+from causalimpute.design.partitioned.build import build_partitioned, needs_rows_error
 from causalimpute.design.reader import Options
 from causalimpute.design.survival import is_survival
 from causalimpute.design.table import is_dask
-from causalimpute.exceptions import CausalImputeError
 
 
 def read_design(
@@ -24,26 +23,20 @@ def read_design(
     """
     if not is_dask(data):
         return build_design(text, data, options)
+    counted = "Count the rows that are alike and pass weights= with data.compute()"
     if options.received is not None:
-        raise CausalImputeError(
-            "received= needs a frame in memory. Pass data.compute(), or count the rows that are "
-            "alike and pass weights=."
-        )
-    if options.propensity is not False or options.known_propensity is not None:
-        raise CausalImputeError(
-            "propensity= and known_propensity= need a frame in memory. Pass data.compute(), or a "
-            "sample of it. If the chances were set by block, put C(block) in the formula instead."
-        )
-    if given := options.weighting.given:
-        raise CausalImputeError(
-            f"{next(iter(given))}= needs a frame in memory. Pass data.compute(); for counts, first "
-            "add up the rows that are alike, as data.groupby([...]).sum().reset_index()."
-        )
+        raise needs_rows_error("received=", counted)
     if is_survival(text) or options.horizon is not None:
-        raise CausalImputeError(
-            "Surv() and horizon= need every row at once. Bring the columns into memory with "
-            "data.compute(), or count identical rows and pass weights=."
-        )
+        raise needs_rows_error("Surv() or horizon=", counted)
+    if options.propensity is not False or options.known_propensity is not None:
+        way_out = "If the chances were set by block, put C(block) in the formula instead"
+        raise needs_rows_error("propensity= or known_propensity=", way_out)
+    if given := options.weighting.given:
+        way_out = "For counts, add up the rows that are alike and pass data.compute()"
+        raise needs_rows_error(f"{next(iter(given))}=", way_out)
+    if options.sigma is not None:
+        raise needs_rows_error("sigma=", "Leave it out")
     if needs_rows is not None:
-        raise refuse_family(needs_rows)
+        way_out = 'Pass family="gaussian", which estimates the same differences of means'
+        raise needs_rows_error(f"The {needs_rows} family", way_out)
     return build_partitioned(text, data, options, sampled)

@@ -79,6 +79,10 @@ class Formula:
         """`labels_and_exposure`, and the other such columns that new units need not have."""
         return self.labels_and_exposure + [n for n in (self.received, self.known_propensity) if n]
 
+    def vouches_for(self, column: str) -> bool:
+        """Writing `I(column)` says that its values are meant, however suspect they look."""
+        return any(f"I({quoted(column)})" in f.text for f in (self.outcome, *self.factors))
+
 
 def parse_formula(
     text: str,

@@ -80,14 +80,17 @@ def _as_written(values: Array, precision: Any) -> Array:
 
 def _without_blanks(name: str, column: pd.Series) -> pd.Series:
     """A spreadsheet's empty cell is a missing value, not a label."""
+    categorical = isinstance(column.dtype, pd.CategoricalDtype)
     try:
-        values = column.unique()
+        values = column.cat.categories if categorical else column.unique()
     except TypeError, ValueError:
         raise CausalImputeError(
             f"{name!r} holds lists or other containers. Give each row one number or label."
         ) from None
     blank = [v for v in values.tolist() if isinstance(v, str) and not v.strip()]
-    return column.mask(column.isin(blank)) if blank else column
+    if not blank:
+        return column
+    return column.cat.remove_categories(blank) if categorical else column.mask(column.isin(blank))
 
 
 def _kind_of_objects(column: pd.Series) -> str:

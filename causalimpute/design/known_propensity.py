@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from causalimpute.arrays import Array
-from causalimpute.design.labels import is_numeric, not_numbers, without_categories
+from causalimpute.design.labels import as_numbers
 from causalimpute.design.rows import Rows
 from causalimpute.exceptions import CausalImputeError, CausalImputeWarning, listing, warn
 
-_BEYOND_CHANCE = 5.0  # standard errors
+_UNLIKELY, _BEYOND_CHANCE = 4.0, 5.0  # standard errors
 
 
 @dataclass(frozen=True)
@@ -37,23 +37,22 @@ class KnownPropensity:
 
 
 def known_chances(rows: Rows, name: str) -> Array:
-    column = without_categories(rows.column(name))
-    if not is_numeric(column):
-        raise not_numbers(name, column)
-    own = column.to_numpy(float)
+    own = as_numbers(name, rows.column(name))
     if len(bad := own[~((own > 0) & (own < 1))]):
         raise CausalImputeError(
             f"known_propensity={name!r} is each unit's chance of the arm that it got, strictly "
             f"between 0 and 1, but has {listing(np.unique(bad), 3)} in {len(bad):,} of the rows. "
             "Give chances, not percentages or weights, and remove units whose arm was certain."
         )
-    if _surprise(rows, own) > _BEYOND_CHANCE:
+    surprise = _surprise(rows, own)
+    if surprise > _UNLIKELY and rows.arm.max() == 1:
         flipped = np.where(rows.arm == 0, 1 - own, own)
-        if rows.arm.max() == 1 and _surprise(rows, flipped) < _BEYOND_CHANCE:
+        if _surprise(rows, flipped) < min(surprise - 1, _UNLIKELY):
             raise CausalImputeError(
                 f"{name!r} looks like each unit's chance of treatment. known_propensity= is the "
                 f"chance of the arm that it got: for controls, give 1 - {name}."
             )
+    if surprise > _BEYOND_CHANCE:
         warn(
             f"The arms do not occur as often as known_propensity={name!r} says that they should. "
             "Check the chances, and whether units were lost or removed after assignment.",
@@ -63,10 +62,21 @@ def known_chances(rows: Rows, name: str) -> Array:
 
 
 def _surprise(rows: Rows, own: Array) -> float:
-    """How many standard errors an arm's inverse chances are from adding up to all the units."""
-    excess = (rows.arm[:, None] == np.arange(rows.arm.max() + 1)) / own[:, None] - 1
-    count = rows.sizes
-    squares = count @ excess**2
-    if (clusters := rows.clusters) is not None:
-        squares = np.array([np.sum(np.bincount(clusters, count * e) ** 2) for e in excess.T])
-    return float(np.max(np.abs(count @ excess) / np.sqrt(squares)))
+    """The largest z among sums whose expectation is zero if these are the chances."""
+    got = rows.arm[:, None] == np.arange(rows.arm.max() + 1)
+    chance = np.where(got, own[:, None], 1 - own[:, None])  # with three arms or more, at most
+    # Each arm's inverse chances should add up to all the units.
+    terms, sd = got / chance - 1, np.sqrt(1 / chance - 1)
+    if got.shape[1] == 2:  # and units should get their likelier arm as often as is said
+        terms = np.c_[terms, (1 - own) * (own - 0.5)]
+        sd = np.c_[sd, np.sqrt(own * (1 - own)) * np.abs(own - 0.5)]
+    # The terms' own spread is too small if a rare arm did not occur, and `sd` if it did.
+    variance = np.maximum(_summed_squares(rows, terms), _summed_squares(rows, sd))
+    return float(np.max(np.abs(rows.sizes @ terms) / np.sqrt(variance.clip(1e-300))))
+
+
+def _summed_squares(rows: Rows, values: Array) -> Array:
+    """Over what was assigned separately: units, or clusters."""
+    if (clusters := rows.clusters) is None:
+        return rows.sizes @ values**2
+    return np.array([np.sum(np.bincount(clusters, rows.sizes * v) ** 2) for v in values.T])

@@ -39,6 +39,13 @@ def without_categories(column: Any) -> Any:
     return column.astype(object).infer_objects()
 
 
+def as_numbers(name: str, column: pd.Series) -> Array:
+    """The floats of a column that has to be numeric, even if it is stored as categories."""
+    if not is_numeric(column := without_categories(column)):
+        raise not_numbers(name, column)
+    return column.to_numpy(float)
+
+
 def fold(label: object) -> str:
     """What is left of a label without its case, spacing, word separators and trailing `.0`."""
     text = visible(str(label)).casefold()

@@ -1,5 +1,6 @@
 """The outcome as numbers, and which of two values is the event."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,11 @@ from causalimpute.design.labels import (
     without_categories,
 )
 from causalimpute.exceptions import CausalImputeError, listing, unknown
+
+_NON_ANSWER = re.compile(
+    "(do not|don.?t) know|dk|unknown|refus(ed|al)|no (answer|response)"
+    "|not (applicable|answered|asked|stated)|inapplicable|prefer not to (say|answer)"
+)
 
 
 def as_outcome(name: str, values: Any) -> pd.Series:
@@ -46,7 +52,9 @@ def ordered_scores(name: str, column: pd.Series) -> dict[Any, float]:
     if not _is_ordered(column):
         return {}
     labels = [v if isinstance(v, int | float) else str(v) for v in column.cat.categories.tolist()]
-    refuse_spelled_gaps(name, column.dropna().unique())
+    used = find_levels(column.dropna())[1]
+    refuse_spelled_gaps(name, used)
+    _refuse_non_answers(name, used.tolist())
     numbers = pd.to_numeric(pd.Series([str(label) for label in labels]), errors="coerce")
     if len({isinstance(label, str) for label in labels}) > 1:
         raise not_numbers(name, column, " Or, if all are levels, give them all text labels.")
@@ -58,6 +66,16 @@ def ordered_scores(name: str, column: pd.Series) -> dict[Any, float]:
             "must rise. Reorder the categories, or give them other labels."
         )
     return dict(zip(labels, numbers.astype(float)))
+
+
+def _refuse_non_answers(name: str, levels: list[Any]) -> None:
+    """Stata's and SPSS's readers order every label. Within a scale, "don't know" may be meant."""
+    found = [label for label in levels if _NON_ANSWER.fullmatch(fold(label))]
+    if found and (levels[0] in found or levels[-1] in found):
+        raise CausalImputeError(
+            f"{name} has {listing(found)} at an end of its scale, where a missing value would be. "
+            f"If it is one, use data[{name!r}].cat.remove_categories({found!r}); if not, rename it."
+        )
 
 
 def settle_event(name: str, column: pd.Series, event: Any, binary: bool | None) -> tuple[Any, ...]:

@@ -11,11 +11,9 @@ from causalimpute.design.arms import choose_treatment, settle_arms
 from causalimpute.design.coding import learn_from_units, refuse_infinite
 from causalimpute.design.encoder import Encoder, Values
 from causalimpute.design.formula import Formula
-from causalimpute.design.frames import (
-    describe_gaps,
-    refuse_lost_arms,
-)
+from causalimpute.design.frames import describe_gaps, refuse_lost_arms
 from causalimpute.design.labels import is_numeric, not_numbers
+from causalimpute.design.names import quoted
 from causalimpute.design.outcome import as_outcome, ordered_scores, outcome_values, settle_event
 from causalimpute.design.received import read_received
 from causalimpute.design.rows import Rows, Units
@@ -134,9 +132,10 @@ def settle(
     column = _known_outcomes(formula, screened, states[outcome.text])
     if column.dtype.kind == "f":
         refuse_infinite(outcome.text, column.to_numpy())
-        if screened.count is not None:
-            count = screened.count[screened.observed]
-            formula.weighting.refuse_rates(outcome.text, column.to_numpy(float), count)
+    first = outcome.columns[0]
+    if screened.count is not None and column.dtype.kind in "if" and not formula.vouches_for(first):
+        y, count = column.to_numpy(float), screened.count[screened.observed]
+        formula.weighting.refuse_averages(outcome.text, y, count, f"I({quoted(first)})")
     if screened.event is not None and (options.binary is False or options.event is not None):
         raise CausalImputeError(
             "With trials=, the outcome counts events and each unit has one or none. Leave out "

@@ -18,7 +18,7 @@ from causalimpute.design.frames import (
 from causalimpute.design.names import quoted
 from causalimpute.design.outcome import as_outcome
 from causalimpute.design.table import Table
-from causalimpute.design.weights import split_trials
+from causalimpute.design.weights import refuse_total_rows, split_trials
 from causalimpute.exceptions import CausalImputeError
 
 
@@ -51,6 +51,7 @@ def screen(
         data, frame = data[~empty], clean_columns(data[~empty], frame)
     count, events = formula.weighting.counts(frame), None
     if count is not None:
+        refuse_total_rows(Table(data, table.native), count)
         events = _events(formula, frame, count)
         if not (filled := count > 0).all():
             data, frame = data[filled], clean_columns(data[filled], frame)

@@ -64,6 +64,12 @@ class Table:
         theirs = [] if self.native is None else nw.from_native(self.native).columns
         return [*theirs, *(name for name in self.frame.columns if name not in theirs)]
 
+    @property
+    def text_columns(self) -> list[str]:
+        schema = {} if self.native is None else nw.from_native(self.native).schema
+        theirs = [n for n, dtype in schema.items() if dtype in (nw.String, nw.Categorical, nw.Enum)]
+        return theirs + [str(n) for n, dtype in self.frame.dtypes.items() if dtype.kind in "OU"]
+
     def having(self, names: Iterable[str]) -> pd.DataFrame:
         """`frame`, with these columns among its own."""
         frame, columns, converted = self.frame, self.columns, {}

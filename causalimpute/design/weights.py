@@ -6,11 +6,13 @@ import numpy as np
 import pandas as pd
 
 from causalimpute.arrays import Array
-from causalimpute.design.labels import is_numeric, not_numbers, without_categories
+from causalimpute.design.labels import as_numbers, fold
+from causalimpute.design.table import Table
 from causalimpute.exceptions import CausalImputeError, listing
 
 MAX_UNITS = 10**12
-_MANY = 100  # units in a row
+_MANY = 20  # units in a row
+_TOTALS = ("total", "totals", "grand total", "subtotal", "sum", "all", "overall")
 COUNTS_SPELLING = (
     'Write the count of events alone before the ~, and pass trials=, as Model("conversions ~ arm", '
     'data, trials="visitors").'
@@ -63,11 +65,9 @@ class Weighting:
 
     def events(self, name: str, outcome: pd.Series, trials: Array) -> Array:
         """The outcome as a count of events among `trials`, or NaN where it is missing."""
-        if not is_numeric(outcome):
-            raise not_numbers(name, outcome)
         hint = f" If it is a rate, write I(np.round({name} * {self.trials}))."
         events = _whole(
-            f"With trials=, the outcome {name}", outcome.to_numpy(float), "events", hint
+            f"With trials=, the outcome {name}", as_numbers(name, outcome), "events", hint
         )
         if (over := events > trials).any():
             raise CausalImputeError(
@@ -77,20 +77,32 @@ class Weighting:
             )
         return events
 
-    def refuse_rates(self, name: str, y: Array, count: Array) -> None:
-        """R and statsmodels weight a rate by its size. Here that would lose its noise."""
-        between = (y > 0) & (y < 1)
-        rates, sizes = y[between], count[between]
-        if self.weights is None or y.min() < 0 or y.max() > 1 or len(np.unique(rates)) < 2:
+    def refuse_averages(self, name: str, y: Array, count: Array, way_out: str) -> None:
+        """R and statsmodels weight a rate or a mean by its size. Here that would lose its noise."""
+        if self.weights is None:
             return
-        exact = np.allclose(rates * sizes, np.rint(rates * sizes), 1e-7, 0)
-        # A rounded rate shows otherwise: many units share it, and none in any other row.
-        if exact or (np.median(sizes) >= _MANY and len(np.unique(rates)) > 0.9 * len(rates)):
-            raise CausalImputeError(
-                f"{name} looks like a rate among {self.weights} units, but weights= says that each "
-                "of them had that very outcome, which would make the intervals far too narrow. "
-                f"{COUNTS_SPELLING} If each unit did have it, multiply the outcome by 100."
+        # In a true table of frequencies, an outcome that many units had recurs in other rows.
+        unshared = ~pd.Series(y).duplicated(keep=False).to_numpy() & (count >= _MANY)
+        averaged = count[unshared].sum() > 0.75 * count.sum()
+        between = (y > 0) & (y < 1)
+        events = y[between] * count[between]
+        proportions = y.min() >= 0 and y.max() <= 1 and len(np.unique(y[between])) > 1
+        if proportions and (averaged or np.allclose(events, np.rint(events), 1e-7, 0)):
+            kind, fix = "rate", COUNTS_SPELLING
+        elif averaged:
+            kind = "mean or a total"
+            fix = (
+                "Give a row for each unit, or for each value that units had. If the outcome counts "
+                f"events, pass trials={self.weights!r}; for survey weights, "
+                f"sampling_weights={self.weights!r}."
             )
+        else:
+            return
+        raise CausalImputeError(
+            f"{name} looks like a {kind} among {self.weights} units, but weights= says that each "
+            "of them had that very outcome, which would make the intervals far too narrow. "
+            f"{fix} If each unit did have it, write {way_out}."
+        )
 
     def survey(self, frame: pd.DataFrame, count: Array | None) -> Array | None:
         """The sampling weights, scaled to a mean of one over the units."""
@@ -111,15 +123,12 @@ UNWEIGHTED = Weighting()
 
 
 def _numbers(argument: str, column: pd.Series) -> Array:
-    column = without_categories(column)
-    if not is_numeric(column):
-        raise not_numbers(str(column.name), column)
     if column.hasnans:
         raise CausalImputeError(
             f"{argument}={column.name!r} is missing in {column.isna().sum():,} of the rows. Fill "
             "it in, or remove those rows."
         )
-    return column.to_numpy(float)
+    return as_numbers(str(column.name), column)
 
 
 def _whole(subject: str, values: Array, of: str, if_fractional: str) -> Array:
@@ -133,6 +142,19 @@ def _whole(subject: str, values: Array, of: str, if_fractional: str) -> Array:
         f"{listing(np.unique(values[bad]), 3)} in {bad.sum():,} of the rows."
         f"{' Correct or remove them.' if invalid.any() else if_fractional}"
     )
+
+
+def refuse_total_rows(table: Table, count: Array) -> None:
+    """A report's rows of totals count every unit again. The largest row is then one of them."""
+    for name in table.text_columns:
+        column = table.having([name])[[name]].iloc[:, 0]  # another may have the same name
+        if not isinstance(label := column.iloc[count.argmax()], str) or fold(label) not in _TOTALS:
+            continue
+        if column.nunique() > 2 and 2 * count[column.isin([label])].sum() == count.sum():
+            raise CausalImputeError(
+                f"The rows in which {name} is {label!r} add up the others, so every unit would "
+                f"count twice. Remove them, as data[data[{name!r}] != {label!r}]."
+            )
 
 
 def split_trials(events: Array, trials: Array) -> tuple[Array, Array, Array]:

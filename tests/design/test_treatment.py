@@ -119,6 +119,8 @@ def test_a_term_that_pools_the_treatment_is_refused(term):
         ("y ~ g * age", B.assign(g=B.arm), None, "'control', 'high', 'low'.*treatment='g'"),
         ("y ~ treated + trt", D.assign(treated=D.site, trt=D.t), None, "Candidates"),
         ("y ~ treatment_days + t", B.assign(treatment_days=B.days), None, "Candidates: 't'"),
+        ("y ~ t + arm", B, None, "treatment='arm'"),
+        ("y ~ site * age + Treatment", D.assign(Treatment=D.t), None, "treatment='Treatment'"),
         ("y ~ t", D, D.t, "name of a column"),
         ("y ~ t + (1 | t)", B, None, "cannot also be"),
     ],
@@ -129,6 +131,7 @@ def test_what_cannot_be_the_treatment(formula, data, treatment, message):
 
 def test_the_variable_with_most_interactions_is_the_treatment():
     assert design_of("y ~ t * (age + old)", B.assign(old=B.educ > 11)).treatment == "t"
+    assert design_of("y ~ t + treatment_site", B.assign(treatment_site=B.site)).treatment == "t"
 
 
 @pytest.mark.parametrize("name", ["treat", "Treatment", "trt01", "arm", "assigned", "variant"])

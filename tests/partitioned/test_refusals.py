@@ -30,6 +30,7 @@ FAULTS = {
     "gaps under impute": ("y ~ treat + center(x1)", spoil("x1", np.nan), {"missing": "impute"}),
     "nothing left": ("y ~ treat", lambda d: d.assign(y=np.nan), {"missing": "drop"}),
     "no rows": ("y ~ treat", lambda d: d.iloc[:0], {}),
+    "a missing-value code": ("y ~ treat + age", spoil("age", 999, [250, 420]), {}),
     "infinite outcome": ("y ~ treat", spoil("y", np.inf), {}),
     "infinite covariate": ("y ~ treat + x1", spoil("x1", np.inf), {}),
     "infinite under center": ("y ~ treat + center(x1)", spoil("x1", -np.inf), {}),

@@ -17,6 +17,7 @@ from causalimpute.design.assembly import assemble, centre_basis
 from causalimpute.design.coding import NotFiniteError
 from causalimpute.design.containers import Design
 from causalimpute.design.formula import Formula, parse_formula
+from causalimpute.design.missing_codes import refuse_missing_codes
 from causalimpute.design.partitioned import graph
 from causalimpute.design.partitioned.first_pass import FirstPass, Reduced, read_alike, reduction
 from causalimpute.design.partitioned.graph import DaskFrame
@@ -31,14 +32,12 @@ from causalimpute.exceptions import CausalImputeError
 from causalimpute.parallel import serial_blas
 
 _ROWS_FOR_A_FIRST_LOOK = 100_000
-_IN_MEMORY = "fit a sample that fits in memory: data.sample(frac=...).compute()"
 
 
-def refuse_family(name: str) -> CausalImputeError:
+def needs_rows_error(what: str, way_out: str) -> CausalImputeError:
     return CausalImputeError(
-        f"The {name} family needs every row at once, which a model of a Dask frame never "
-        f'gathers. Pass family="gaussian", which estimates the same differences of means, or '
-        f"{_IN_MEMORY}."
+        f"{what} needs a frame in memory, and a model of a Dask frame never gathers the rows. "
+        f"{way_out}, or fit a sample that fits in memory: data.sample(frac=...).compute()."
     )
 
 
@@ -77,6 +76,7 @@ def build_partitioned(
     merged, counts = outcome
     if not merged:
         raise changed_error()
+    refuse_missing_codes(merged[0].extremes)
 
     # Moving the origin from the examples' mean to the data's changes only each factor's first row.
     factors, sample = merged[0].factors, merged[0].sample
@@ -101,27 +101,14 @@ def build_partitioned(
 
 def _plan(formula: Formula, options: Options) -> Survey:
     """The first survey, or a refusal that the formula alone decides."""
-    if options.sigma is not None:
-        raise CausalImputeError(
-            "sigma= needs every row at once, which a model of a Dask frame never gathers. "
-            f"Leave it out, or {_IN_MEMORY}."
-        )
     if formula.surfaces:
-        raise CausalImputeError(
-            f"{formula.surfaces[0].name} needs every row at once, which a model of a Dask frame "
-            f"never gathers. Write a fixed curve, as I(x**2), or {_IN_MEMORY}."
-        )
+        raise needs_rows_error(formula.surfaces[0].name, "Write a fixed curve, as I(x**2)")
     if formula.groups:
-        name = formula.groups[0].by[0]
-        raise CausalImputeError(
-            f"A multilevel term needs every row at once, which a model of a Dask frame never "
-            f"gathers. Write C({name}) for fixed effects, or {_IN_MEMORY}."
-        )
+        fixed = f"C({formula.groups[0].by[0]})"
+        raise needs_rows_error("A multilevel term", f"Write {fixed} for fixed effects")
     if formula.exposure is not None:
-        raise CausalImputeError(
-            f"exposure= cannot be used on a Dask frame. Model the rate, as "
-            f"I({formula.outcome.text} / {formula.exposure}), or {_IN_MEMORY}."
-        )
+        rate = f"I({formula.outcome.text} / {formula.exposure})"
+        raise needs_rows_error("exposure=", f"Model the rate, as {rate}")
     infers = options.treatment is None and bool(formula.variables)
     # Inference takes the first variable or refuses, so the data need only confirm it.
     stand_in = pd.DataFrame([dict.fromkeys(formula.columns, 0)])

@@ -12,6 +12,8 @@ import numpy as np
 import pandas as pd
 
 from causalimpute.arrays import Array
+from causalimpute.design.frames import clean_columns
+from causalimpute.design.missing_codes import Extremes, find_extremes, merge_extremes
 from causalimpute.design.partitioned import graph
 from causalimpute.design.partitioned.reduction import Pass, Reducer
 from causalimpute.design.partitioned.sample import RowSample
@@ -25,12 +27,14 @@ from causalimpute.exceptions import CausalImputeError
 class Reduced:
     factors: Array
     sample: RowSample | None
+    extremes: Extremes
 
     @staticmethod
     def merge(parts: Sequence[Reduced]) -> Reduced:
         samples = [part.sample for part in parts if part.sample is not None]
         factors = merge_strata([part.factors for part in parts])
-        return Reduced(factors, RowSample.merge(samples) if samples else None)
+        extremes = merge_extremes([part.extremes for part in parts])
+        return Reduced(factors, RowSample.merge(samples) if samples else None, extremes)
 
 
 type Outcome = tuple[list[Reduced], Array]  # as `Pass.run` gives
@@ -39,11 +43,14 @@ type Outcome = tuple[list[Reduced], Array]  # as `Pass.run` gives
 def reduction(reducer: Reducer, sampled: bool | None, partitions: int) -> Pass[Reduced]:
     """`sampled` says whether the family needs a sample. None: if the outcome is two-valued."""
     sampled = bool(reducer.reader.outcome_levels) if sampled is None else sampled
+    formula, treatment = reducer.screener.formula, reducer.screener.treatment
 
     def work(rows: Rows) -> Reduced:
-        reducer.refuse_pooling(rows)
+        frame = clean_columns(rows.data, formula.columns)
+        reducer.refuse_pooling(frame, ~np.isnan(rows.y))
+        extremes = find_extremes(formula, treatment, frame, rows.data.index)
         sample = RowSample.by_outcome(rows, reducer.arms, 1 / partitions) if sampled else None
-        return Reduced(rows.factors(reducer.arms)[0], sample)
+        return Reduced(rows.factors(reducer.arms)[0], sample, extremes)
 
     return Pass(reducer, work, Reduced.merge)
 

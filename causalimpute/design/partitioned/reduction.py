@@ -57,18 +57,17 @@ class Reducer:
         rows.units.basis[:] -= self.origin
         return rows
 
-    def refuse_pooling(self, rows: Rows) -> None:
+    def refuse_pooling(self, frame: pd.DataFrame, observed: Array) -> None:
         """A median can be the same for any few rows, and yet differ in a large set."""
         encoder, examples = self.reader.encoder, self.examples
         computed = [coding for coding in encoder.codings.values() if coding.factor.code]
         if not computed and not encoder.formula.outcome.code:
             return
-        frames = examples.frame, clean_columns(rows.data, encoder.formula.columns)
-        if encoder.formula.outcome.code and (observed := ~np.isnan(rows.y)).any():
-            known = frames[0][examples.observed], frames[1][observed]
+        if encoder.formula.outcome.code and observed.any():
+            known = examples.frame[examples.observed], frame[observed]
             refuse_pooling(self._outcome.factor, self._outcome.evaluate, *known)
         arms = encoder.arms
-        assigned = [arms.assign(frame, arms.codes(frame[arms.treatment])) for frame in frames]
+        assigned = [arms.assign(f, arms.codes(f[arms.treatment])) for f in (examples.frame, frame)]
         for coding in computed:
             refuse_pooling(coding.factor, coding.evaluate, *assigned)
 

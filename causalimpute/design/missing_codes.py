@@ -1,0 +1,89 @@
+"""Numbers such as 9999 or -99 that stand for a missing value. Read as numbers, they swamp a fit.
+
+Being far out is not enough, as earnings are skewed. A value must also be one that codebooks use.
+"""
+
+import re
+from collections.abc import Sequence
+
+import pandas as pd
+
+from causalimpute.design.expression import Expression
+from causalimpute.design.formula import Formula
+from causalimpute.design.names import quoted
+from causalimpute.exceptions import CausalImputeError, listing
+
+_POSITIVE = [
+    code
+    for nines in (10**digits - 1 for digits in range(2, 13))
+    for code in (nines, nines - 1, nines - 2, nines // 9 * 8, nines // 9 * 7, nines + 0.9)
+]
+_CODES = frozenset([-9, -8, -7, 9, *_POSITIVE, *(-code for code in _POSITIVE)])
+_FAR = 4  # times the size of any other value
+_REPEATS = 3  # that make a code of a number below 99, which could be the extreme by chance
+_RECODING = re.compile(r"[<>]|[=!]=|\b(replace|map|isin|where|mask|clip|minimum|maximum|q?cut)\(")
+
+type Extremes = dict[str, pd.Series]  # by column, under the units' labels
+
+
+def find_extremes(
+    formula: Formula, treatment: str, frame: pd.DataFrame, index: pd.Index
+) -> Extremes:
+    """The few values that decide, from each column that the formula takes at face value."""
+    factors = [*([] if formula.weighting.trials else [formula.outcome]), *formula.factors]
+    numbers = [n for f in factors for n in f.columns if f.code is None or n in f.arithmetic]
+    recoded = {name for factor in factors if _may_recode(factor) for name in factor.columns}
+    return {
+        name: _extremes(frame[name].set_axis(index))
+        for name in dict.fromkeys(numbers)
+        if frame[name].dtype.kind in "if"
+        and name not in (treatment, *recoded)
+        and not formula.vouches_for(name)
+    }
+
+
+def _may_recode(factor: Expression) -> bool:
+    calls_the_user = any(map(callable, factor.context.values()))
+    return factor.code is not None and (calls_the_user or bool(_RECODING.search(factor.text)))
+
+
+def merge_extremes(parts: Sequence[Extremes]) -> Extremes:
+    names = dict.fromkeys(name for part in parts for name in part)
+    return {n: _extremes(pd.concat([part[n] for part in parts if n in part])) for n in names}
+
+
+def _extremes(column: pd.Series) -> pd.Series:
+    """The first few units with each code, and the least and greatest of the other values."""
+    column = column.dropna() if column.hasnans else column
+    if _CODES.isdisjoint(ends := _ends(column)):
+        return ends
+    coded = column.isin(_CODES).to_numpy()
+    firsts = column[coded].groupby(column.to_numpy()[coded]).head(_REPEATS)
+    return pd.concat([firsts, _ends(column[~coded])])
+
+
+def _ends(column: pd.Series) -> pd.Series:
+    values = column.to_numpy()
+    return column.iloc[[values.argmin(), values.argmax()] if len(values) else []]
+
+
+def refuse_missing_codes(extremes: Extremes) -> None:
+    for name, column in extremes.items():
+        if _CODES.isdisjoint(column):
+            continue
+        coded = column.isin(_CODES).to_numpy()
+        codes, low, high = column[coded], column[~coded].min(), column[~coded].max()
+        if not low < high:
+            continue
+        apart = (codes.abs() > _FAR * max(-low, high)) | ((codes < 0) & (low >= 0))
+        if low == 0 and int(high) % 10 == 9:  # prices, as 0, 19 and 99
+            apart &= ~codes.between(0, 1000)
+        found = codes[apart]
+        if found.abs().max() >= 99 or found.value_counts().max() >= _REPEATS:
+            values = [int(v) if v.is_integer() else v for v in sorted(set(found.tolist()))]
+            raise CausalImputeError(
+                f"{name!r} lies between {low:g} and {high:g}, except that units such as "
+                f"{listing(found.index.unique()[:3])} have {listing(values)}, which looks like a "
+                f"code for a missing value. If it is one, use data[{name!r}].replace({values}, "
+                f"np.nan). If it is a real value, write I({quoted(name)}) in the formula."
+            )
