@@ -21,6 +21,7 @@ _POSITIVE = [
 _CODES = frozenset([-9, -8, -7, 9, *_POSITIVE, *(-code for code in _POSITIVE)])
 _FAR = 4  # times the size of any other value
 _REPEATS = 3  # that make a code of a number below 99, which could be the extreme by chance
+_FEW = 8  # distinct values
 _RECODING = re.compile(r"[<>]|[=!]=|\b(replace|map|isin|where|mask|clip|minimum|maximum|q?cut)\(")
 
 type Extremes = dict[str, pd.Series]  # by column, under the units' labels
@@ -53,13 +54,14 @@ def merge_extremes(parts: Sequence[Extremes]) -> Extremes:
 
 
 def _extremes(column: pd.Series) -> pd.Series:
-    """The first few units with each code, and the least and greatest of the other values."""
+    """The least and greatest values. If one is a code, a few units with each, and a few others."""
     column = column.dropna() if column.hasnans else column
     if _CODES.isdisjoint(ends := _ends(column)):
         return ends
     coded = column.isin(_CODES).to_numpy()
     firsts = column[coded].groupby(column.to_numpy()[coded]).head(_REPEATS)
-    return pd.concat([firsts, _ends(column[~coded])])
+    others = column[~coded].drop_duplicates()
+    return pd.concat([firsts, _ends(others), others.iloc[:_FEW]])
 
 
 def _ends(column: pd.Series) -> pd.Series:
@@ -72,11 +74,12 @@ def refuse_missing_codes(extremes: Extremes) -> None:
         if _CODES.isdisjoint(column):
             continue
         coded = column.isin(_CODES).to_numpy()
-        codes, low, high = column[coded], column[~coded].min(), column[~coded].max()
+        codes, others = column[coded], column[~coded]
+        low, high = others.min(), others.max()
         if not low < high:
             continue
         apart = (codes.abs() > _FAR * max(-low, high)) | ((codes < 0) & (low >= 0))
-        if low == 0 and int(high) % 10 == 9:  # prices, as 0, 19 and 99
+        if others.nunique() < min(_FEW, (high - low) / 2):  # a list of prices, as 5, 20 and 99
             apart &= ~codes.between(0, 1000)
         found = codes[apart]
         if found.abs().max() >= 99 or found.value_counts().max() >= _REPEATS:

@@ -164,7 +164,7 @@ def test_outcomes_outside_the_support_are_counted_over_all_partitions():
 
 def test_a_far_out_unit_is_named():
     data = trial("gamma").set_axis(range(100, 8100))
-    data.loc[4321, ["x", "y"]] = 9999, np.nan
+    data.loc[4321, ["x", "y"]] = 12345, np.nan
     frame = from_pieces([data.iloc[:3000], data.iloc[3000:]])
     with pytest.raises(ci.CausalImputeError, match="4321"):
         ci.Model(FORMULA, frame, family="gamma", missing="impute").fit(random_seed=1)
