@@ -103,6 +103,11 @@ class OutcomeModel(ABC):
         return []
 
     @property
+    def joint(self) -> OutcomeModel:
+        """All the parameters, for whatever only names, stores or summarises them."""
+        return self
+
+    @property
     def linear(self) -> LinearMean | None:
         """Closed forms, from a model that has them. Nothing may depend on there being any."""
         return None
@@ -139,6 +144,10 @@ class OutcomeModel(ABC):
         available = self.size // self.chains
         within = np.arange(min(draws, available)) * available // min(draws, available)
         return (np.arange(self.chains)[:, None] * available + within).ravel()
+
+    def affordable_draws(self, predictions: int) -> int:
+        """How many draws so many predictions pay for, at one for each distinct unit in each."""
+        return predictions // len(self.design.rows.units.distinct()[0])
 
     def over_units(self, count: int, work: Callable[[slice], Array], label: str) -> Array:
         """Join, along its first axis, the work on blocks of units small enough for all draws."""

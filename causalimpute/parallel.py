@@ -4,9 +4,8 @@ import functools
 import os
 import sys
 import threading
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from typing import Any
@@ -63,7 +62,7 @@ def one_thread() -> Iterator[None]:
 
 
 def thread_count() -> int:
-    setting = os.environ.get("CAUSALIMPUTE_THREADS", "").strip() or str(os.cpu_count() or 1)
+    setting = os.environ.get("CAUSALIMPUTE_THREADS", "").strip() or str(os.process_cpu_count() or 1)
     if not setting.isdecimal() or not int(setting):
         raise CausalImputeError(
             f"CAUSALIMPUTE_THREADS is a whole number, 1 or more, not {setting!r}. "
@@ -86,19 +85,19 @@ def progress(total: int, label: str | None) -> tqdm:
 
 def map_threads[T, R](work: Callable[[T], R], items: Sequence[T], label: str | None) -> list[R]:
     """`work` on every item, in order. Few are queued at a time, so Ctrl-C stops it at once."""
-    threads = thread_count()
+    threads, context = thread_count(), copy_context()
+
+    def in_context(item: T) -> R:  # the caller's, which holds NumPy's errstate
+        return context.copy().run(work, item)
+
     with serial_blas():
         if len(items) <= 1 or _confined.get():
             return [work(item) for item in items]
-        done: list[R] = []
-        running: deque[Future[R]] = deque()
+        done = []
         with ThreadPoolExecutor(threads) as pool, progress(len(items), label) as bar:
-            for position, item in enumerate(items, 1):
-                # In the caller's context, which holds NumPy's errstate.
-                running.append(pool.submit(copy_context().run, work, item))
-                while running and (len(running) >= 2 * threads or position == len(items)):
-                    done.append(running.popleft().result())
-                    bar.update()
+            for result in pool.map(in_context, items, buffersize=2 * threads):
+                done.append(result)
+                bar.update()
         return done
 
 

@@ -15,7 +15,6 @@ from causalimpute.checks.arviz_groups import effect_variable, predictive_group, 
 from causalimpute.checks.compliers import Compliers
 from causalimpute.checks.importance import Importance
 from causalimpute.checks.predictive import Check
-from causalimpute.compliance.routes import parameters_of
 from causalimpute.display.report import Report, Reported
 from causalimpute.effects import prediction
 from causalimpute.effects.contrasts import arm_index, chosen_pair
@@ -94,7 +93,7 @@ class Results(Fitted, Reported):
 
     def _parameters(self, call: str, instead: str = "") -> Posterior:
         """For a call that needs our formula or names, and so serves a mixture too."""
-        return require(Posterior, parameters_of(self.outcome_model), call, instead)
+        return require(Posterior, self.outcome_model.joint, call, instead)
 
     # As in statsmodels
 
@@ -108,7 +107,7 @@ class Results(Fitted, Reported):
     @property
     def _coefficients(self) -> pd.DataFrame:
         """For a model of the user's own, every parameter counts as a coefficient."""
-        model = parameters_of(self.outcome_model)
+        model = self.outcome_model.joint
         return model.coefficient_draws if isinstance(model, Posterior) else model.parameter_draws
 
     @property
@@ -170,7 +169,7 @@ class Results(Fitted, Reported):
     @property
     def sampler(self) -> str:
         """The one that `Model.fit` used, such as ``"direct"``; two for a hurdle; or ``"user"``."""
-        model = parameters_of(self.outcome_model)
+        model = self.outcome_model.joint
         return model.run.sampler if isinstance(model, Posterior) else "user"
 
     @property

@@ -10,7 +10,7 @@ from causalimpute.design import Design
 from causalimpute.design.source import Subgroups
 from causalimpute.effects.design_based import MeanEstimates
 from causalimpute.effects.design_based.estimator import Estimator, Target
-from causalimpute.effects.design_based.sample import sum_by
+from causalimpute.effects.design_based.sample import cross_products, sum_by
 from causalimpute.effects.sets import Sets
 from causalimpute.families import Parameters, Part
 from causalimpute.outcome_model import OutcomeModel
@@ -93,10 +93,10 @@ def augmented_estimates(
         missed = Estimator(design, subgroups, target).of(residual)
         mass = rows.sizes * survey * (True if target is None else rows.arm == target)
         share = mass / np.maximum(np.bincount(code, mass, count), 1e-300)[code]
-        mean = sum_by(code, count, predictions * share[:, None])
-        influence = (predictions - mean[code]) * (share / np.sqrt(rows.sizes))[:, None]
-        spread = np.stack([sum_by(code, count, influence * own[:, None]) for own in influence.T], 1)
+        predicted = sum_by(code, count, predictions * share[:, None])
+        influence = (predictions - predicted[code]) * (share / np.sqrt(rows.sizes))[:, None]
         information = np.minimum(missed.information, 2 * np.minimum(*events).reshape(count, arms))
-        changes = {"mean": missed.mean + mean, "shared": missed.shared + spread}
-        found.append(replace(missed, **changes, information=information))
+        mean = missed.mean + predicted
+        shared = missed.shared + cross_products(code, count, influence)
+        found.append(replace(missed, mean=mean, shared=shared, information=information))
     return found

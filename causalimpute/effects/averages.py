@@ -28,6 +28,12 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
+def check_target(target: object, call: str) -> None:
+    if isinstance(target, str) and target.casefold().startswith(("finite", "sample")):
+        raise CausalImputeError(f"Finite-sample effects depend on rho: use impute(rho).{call}().")
+    check_choice("target", target, ["population", "conditional"])
+
+
 class AverageEffects:
     def __init__(self, outcome_model: OutcomeModel, find_evidence: Callable[[], Evidence]) -> None:
         self.outcome_model, self._design = outcome_model, outcome_model.design
@@ -112,9 +118,7 @@ class AverageEffects:
         """Plot the quantile effects, by default from 0.05 to 0.95 or past a majority of zeros."""
         if q is None:
             quantiles = self.review.population.quantiles(Sets(self._design, False))
-            q = [
-                level for level in quantiles.plotted_levels() if quantiles.supported(level).all()
-            ] or 0.5
+            q = [at for at in quantiles.plotted_levels() if quantiles.supported(at).all()] or 0.5
         return self.qte(q).plot(ax, prob=prob)
 
     def prob_superior(self, *, by: Any = None, versus: Any = None) -> Estimate:
@@ -161,9 +165,7 @@ class AverageEffects:
         return self._contrasts("population", None), self.review.population.quantiles(sets)
 
     def _contrasts(self, target: str, shift: Any) -> Contrasts:
-        if isinstance(target, str) and target.casefold().startswith(("finite", "sample")):
-            raise CausalImputeError("Finite-sample effects depend on rho: use impute(rho).ate().")
-        check_choice("target", target, ["population", "conditional"])
+        check_target(target, "ate")
         amounts = attrition_shift(self._design, shift)
         if target == "conditional":
             reviewed = partial(self._reviewed, amounts)

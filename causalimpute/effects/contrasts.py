@@ -64,13 +64,11 @@ class Contrasts:
         values = np.empty((len(means), len(others), sets.shape[0]))
         for i, (among, arm) in enumerate(zip(over, others)):
             np.subtract(means[:, :, among, arm], means[:, :, among, base], out=values[:, i])
-        effect = self.by_arm(
-            *self._by_subgroup(values, sets), name, others, effect_label(self.design)
-        )
+        effect = self.by_subgroup(values, sets, name, others, effect_label(self.design))
         if sets.labels is not None:
             overall = self._pooled(sets, means).difference(name, None, versus)
             effect = _with_subgroups(effect, sets, over, overall)
-        return self._sourced(effect, sets, over, others, base)
+        return self._with_caveats(effect, sets, over, others, base)
 
     def ratio(self, by: Any, versus: Any, lift: bool) -> Estimate:
         if is_logged(self.design.outcome):
@@ -87,14 +85,14 @@ class Contrasts:
                 f"below in {negative:.2%} of draws. Report the difference, ate(), or the "
                 "population ratio from a family for positive outcomes."
             )
-        values, coords = self._by_subgroup(means[:, others] / means[:, [base]] - lift, sets)
+        values, name = means[:, others] / means[:, [base]] - lift, "lift" if lift else "ratio"
         label = f"{'relative change in' if lift else 'ratio of'} {mean_label(self.design)}"
-        ratio = self.by_arm(values, coords, "lift" if lift else "ratio", others, label, 1.0 - lift)
+        ratio = self.by_subgroup(values, sets, name, others, label, 1.0 - lift)
         ratio, over = replace(ratio, relative=lift), [0] * len(others)
         if sets.labels is not None:
             overall = self._pooled(sets, means.transpose(0, 2, 1)).ratio(None, versus, lift)
             ratio = _with_subgroups(ratio, sets, over, overall)
-        return self._sourced(ratio, sets, over, others, base)
+        return self._with_caveats(ratio, sets, over, others, base)
 
     def odds_ratio(self, by: Any, versus: Any) -> Estimate:
         if not self.model.family.binary:
@@ -112,23 +110,23 @@ class Contrasts:
 
         sets, (base, others) = Sets.of(self.design, by, by_arm=False), self.pair(versus)
         by_arm = odds(means := self.means(sets)).transpose(0, 2, 1)
-        values, coords = self._by_subgroup(by_arm[:, others] / by_arm[:, [base]], sets)
+        values = by_arm[:, others] / by_arm[:, [base]]
         label, over = f"ratio of the odds of {mean_label(self.design)}", [0] * len(others)
-        ratio = self.by_arm(values, coords, "odds ratio", others, label, 1.0)
+        ratio = self.by_subgroup(values, sets, "odds ratio", others, label, 1.0)
         if sets.labels is not None:
             overall = self._pooled(sets, means).odds_ratio(None, versus)
             ratio = _with_subgroups(ratio, sets, over, overall)
-        return self._sourced(ratio, sets, over, others, base)
+        return self._with_caveats(ratio, sets, over, others, base)
 
     def arm_means(self, by: Any) -> Estimate:
         sets = Sets.of(self.design, by, by_arm=False)
-        values, coords = self._by_subgroup((found := self.means(sets)).transpose(0, 2, 1), sets)
-        everyone = list(range(len(self.design.arms)))
-        means = self.by_arm(values, coords, "mean", everyone, mean_label(self.design), None)
+        found, everyone = self.means(sets), list(range(len(self.design.arms)))
+        label = mean_label(self.design)
+        means = self.by_subgroup(found.transpose(0, 2, 1), sets, "mean", everyone, label, None)
         over = [0] * len(everyone)
         if sets.labels is not None:
             means = _with_subgroups(means, sets, over, self._pooled(sets, found).arm_means(None))
-        return self._sourced(means, sets, over, everyone, 0)
+        return self._with_caveats(means, sets, over, everyone, 0)
 
     def contrast(self, arm: Any, versus: Any, by: Any) -> Estimate:
         if self.design.arm_position(arm) == self.design.arm_position(versus):
@@ -172,14 +170,27 @@ class Contrasts:
         )
         return replace(estimate, joint=joint) if self.kind == "Population" else estimate
 
+    def by_subgroup(
+        self,
+        values: Array,
+        sets: Sets,
+        name: str,
+        arms: list[int],
+        label: str,
+        null: float | None = 0.0,
+        **along: pd.Index,
+    ) -> Estimate:
+        """From (draws, arms, subgroups, *along). Without `by=`, subgroups are no dimension."""
+        if sets.labels is None:
+            return self.by_arm(values[:, :, 0], along, name, arms, label, null)
+        return self.by_arm(values, {"group": sets.labels, **along}, name, arms, label, null)
+
     def by_level(
         self, effects: Array, sets: Sets, levels: Array, arms: list[int], single: bool
     ) -> Estimate:
         """Quantile effects from (draws, arms, subgroups, levels)."""
-        coords = {} if sets.labels is None else {"group": sets.labels}
-        values = effects if coords else effects[:, :, 0]
-        coords["q"] = pd.Index(levels, name="quantile")
-        estimate = self.by_arm(values, coords, "QTE", arms, effect_label(self.design))
+        label, q = effect_label(self.design), pd.Index(levels, name="quantile")
+        estimate = self.by_subgroup(effects, sets, "QTE", arms, label, q=q)
         if self.share is not None:  # they compare all the units, as the ATE does
             (base,) = set(range(len(self.design.arms))) - set(arms)
             estimate = replace(estimate, note=caveat(self.design, "ATE", base))
@@ -194,7 +205,7 @@ class Contrasts:
         pooled = np.einsum("dgtk,gt->dtk", means, sizes / sizes.sum(axis=0))
         return replace(self, means=lambda _: pooled)
 
-    def _sourced(
+    def _with_caveats(
         self, estimate: Estimate, sets: Sets, over: list[int], arms: list[int], base: int
     ) -> Estimate:
         """Say if the model misfits or overlap is poor, and which answers are mostly the model's."""
@@ -219,10 +230,6 @@ class Contrasts:
         modelled = modelled.reshape(estimate.values.shape[1:])
         note = f"{estimate.note} {note}".lstrip()
         return replace(estimate, modelled=modelled, note=note) if modelled.any() else estimate
-
-    @staticmethod
-    def _by_subgroup(values: Array, sets: Sets) -> tuple[Array, dict[str, pd.Index]]:
-        return (values[..., 0], {}) if sets.labels is None else (values, {"group": sets.labels})
 
 
 def _with_subgroups(estimate: Estimate, sets: Sets, over: list[int], overall: Estimate) -> Estimate:

@@ -168,9 +168,8 @@ def prob_superior(contrasts: Contrasts, quantiles: Quantiles, versus: Any) -> Es
         size = _sizes(quantiles, means)[:, [k, base]].min(axis=1)
         error = errors[..., k] - errors[..., base]
         chances.append(_beta(chance, variance, size, error, normals[0, ..., k]))
-    values, coords = _by_subgroup(np.stack(chances, axis=1), quantiles)
-    label = f"chance of the higher {contrasts.design.outcome}"
-    estimate = contrasts.by_arm(values, coords, "chance of superiority", others, label, 0.5)
+    values, label = np.stack(chances, axis=1), f"chance of the higher {contrasts.design.outcome}"
+    estimate = contrasts.by_subgroup(values, sets, "chance of superiority", others, label, 0.5)
     note = caveat(contrasts.design, "ATE", base)
     return replace(estimate, joint=("superiority", estimate.joint), note=note)
 
@@ -285,12 +284,6 @@ def _beta(share: Array, variance: Array, size: Array, errors: Array, spare: Arra
     return special.expit(np.transpose(columns)).reshape(z.shape)
 
 
-def _by_subgroup(values: Array, quantiles: Quantiles) -> tuple[Array, dict[str, pd.Index]]:
-    """From (draws, arms, subgroups, ...)."""
-    labels = quantiles.sets.labels
-    return (values[:, :, 0], {}) if labels is None else (values, {"group": labels})
-
-
 def _curves(
     contrasts: Contrasts,
     quantiles: Quantiles,
@@ -299,8 +292,8 @@ def _curves(
     name: str,
     label: str,
 ) -> ArmCurves:
-    values, coords = _by_subgroup(shares.swapaxes(1, 2), quantiles)
-    plain = contrasts.by_arm(values, coords | along, name, list(range(quantiles.arms)), label, None)
+    values, arms = shares.swapaxes(1, 2), list(range(quantiles.arms))
+    plain = contrasts.by_subgroup(values, quantiles.sets, name, arms, label, None, **along)
     joint = name, plain.joint, *(tuple(points) for points in along.values())
     return ArmCurves(
         **vars(replace(plain, joint=joint, note=caveat(contrasts.design, "ATE"))), whole=plain.name

@@ -71,9 +71,8 @@ def _over_all_units(model: OutcomeModel, sets: Sets, own: list[bool], added: Arr
 def shifted(model: OutcomeModel, sets: Sets, plain: Array, shift: Array, population: bool) -> Array:
     """The `plain` expected means, with `shift` added to the predictors of missing outcomes."""
     # Each subgroup has its own attrition, except in an arm where it has no unit.
-    counts = (sets.population_strata() if population else sets.strata()).repeat(
-        sets.shape[1], axis=0
-    )
+    counts = sets.population_strata() if population else sets.strata()
+    counts = counts.repeat(sets.shape[1], axis=0)
     counts = np.where(counts.any(axis=1, keepdims=True), counts, model.design.counts)
     observed, missing = counts[:, 0], counts[:, 1]
     lost = missing / (observed + missing)
@@ -188,10 +187,8 @@ def _sampling_units(
 ) -> tuple[sparse.csr_array, sparse.csr_array, Array]:
     """Matrices from cells to what was sampled, and from that to sets; and the bootstrap's scale."""
     if cluster is None:
-        totals, owner = (
-            sparse.diags_array(np.sqrt(np.bincount(cell, mass * survey))).tocsr(),
-            code[first],
-        )
+        totals = sparse.diags_array(np.sqrt(np.bincount(cell, mass * survey))).tocsr()
+        owner = code[first]
     else:
         sampled, keys = pd.factorize(cluster * len(size) + code)
         totals, owner = sparse.csr_array((mass, (sampled, cell))), keys % len(size)

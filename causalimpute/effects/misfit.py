@@ -50,7 +50,7 @@ class Review:
 
     def __init__(self, population: Population, notes: list[str] | None = None) -> None:
         self.population, self.model, self._notes = population, population.model, notes
-        self._yardstick = population.unsurveyed
+        self._unsurveyed = population.unsurveyed
         self._overall: dict[bool, Disagreement | None] = {}
         self._warned: set[str] = set()
         self._latest: tuple[Sets | None, str] = None, ""
@@ -92,7 +92,7 @@ class Review:
         """Warn of, or refuse, `effects` (draws, others, subgroups, levels) that are far off."""
         if self.model.size < _LEAST_DRAWS:
             return ""
-        quantiles = self._yardstick.quantiles(sets.unsurveyed())
+        quantiles = self._unsurveyed.quantiles(sets.unsurveyed())
         worst, message = 0.0, ""
         # A dense grid is judged at a few of its levels.
         for i in np.unique(np.linspace(0, len(levels) - 1, 7).round().astype(int)).tolist():
@@ -128,9 +128,9 @@ class Review:
     ) -> str:
         """Warn of `shares` (draws, others, subgroups) that no pairing of outcomes could give."""
         sets = sets.unsurveyed()
-        quantiles, arms = self._yardstick.quantiles(sets), len(sets.design.arms)
+        quantiles, arms = self._unsurveyed.quantiles(sets), len(sets.design.arms)
         found, followed = quantiles.distributions, quantiles.followed(np.inf)
-        size = self._yardstick.means(sets).estimates[0].sampled if sets.design.groupings else None
+        size = self._unsurveyed.means(sets).estimates[0].sampled if sets.design.groupings else None
         for (i, arm), g in itertools.product(enumerate(others), range(sets.count)):
             one, zero = found[g * arms + arm], found[g * arms + base]
             counts = np.array([one.size, zero.size]) if size is None else size[g, [arm, base]]
@@ -154,7 +154,7 @@ class Review:
 
     def _priors_conflict(self, sets: Sets, means: Array) -> bool:
         """Whether the model is much nearer to the design-based estimate without the priors."""
-        found = self._yardstick.means(sets)
+        found = self._unsurveyed.means(sets)
         target = found.design_based_effects
         without, under = (
             np.abs(arm_effects(m).mean(axis=0) - target) for m in (found.modelled, means)
@@ -172,14 +172,14 @@ class Review:
 
     @np.errstate(over="ignore", invalid="ignore")
     def _compare(self, sets: Sets, means: Array) -> Disagreement | None:
-        found = self._yardstick.means(sets)
+        found = self._unsurveyed.means(sets)
         if not found.share.any() or self.model.size < _LEAST_DRAWS:
             return None
         variance = by_set([own.effect_variance for own in found.estimates])
         dof = np.maximum(by_set([own.effect_dof for own in found.estimates]), 1)
         modelled, usable = arm_effects(found.modelled).var(axis=0), found.share[:, 1:] > 0
         gap = np.abs(arm_effects(found.draws).mean(axis=0) - arm_effects(means).mean(axis=0))
-        if self._yardstick.evidence.is_any:
+        if self._unsurveyed.evidence.is_any:
             # A prior pulls two estimates unequally. Short of a conflict, that is no misfit.
             without = np.abs(arm_effects(found.modelled).mean(axis=0) - found.design_based_effects)
             conflict = gap**2 > _CONFLICT**2 * np.maximum(variance, modelled)
@@ -199,7 +199,7 @@ class Review:
         ratio = variance / np.maximum(modelled, 1e-300)
         highest = np.maximum(special.chdtri(dof, level) / dof, _NEGLIGIBLE_WIDTH**2)
         lowest = np.minimum(special.chdtri(dof, 1 - level) / dof, _NEGLIGIBLE_WIDTH**-2)
-        usable_width = usable & (self._yardstick.evidence.log_priors is None)
+        usable_width = usable & (self._unsurveyed.evidence.log_priors is None)
         if not replicable:  # then only a model that should be as uncertain as the design is judged
             normal = self.model.linear is not None and self.model.linear.sigma is not None
             usable_width &= normal and (sets.subgroups is None or is_crossed(sets))
@@ -219,16 +219,14 @@ class Review:
     @serial_blas()
     def _replicated_variances(self, sets: Sets, count: int) -> Array:
         """The design-based variances of replicated outcomes: (replications, sets, effects)."""
-        predictions = self._yardstick.means(sets).predictions
+        predictions = self._unsurveyed.means(sets).predictions
         if sets.design.rows.count is not None:  # a row's units would not have one outcome again
             unit = sets.design.rows.row_of_units()
             sets, predictions = sets.expanded(), None if predictions is None else predictions[unit]
-        model, rows = self._yardstick.evidence.reference, sets.design.rows
+        model, rows = self._unsurveyed.evidence.reference, sets.design.rows
         draws = np.linspace(0, model.size - 1, count).astype(int)
-        rng, y = (
-            generator(model.seed, Stream.CHECKS, 0, 0, 0),
-            np.full((count, len(rows.y)), np.nan),
-        )
+        rng = generator(model.seed, Stream.CHECKS, 0, 0, 0)
+        y = np.full((count, len(rows.y)), np.nan)
         for k in range(len(sets.design.arms)):
             own = np.flatnonzero((rows.arm == k) & ~np.isnan(rows.y))
             p = model.parameters(rows.units.take(own), k, draws)
@@ -236,9 +234,8 @@ class Review:
             if rows.follow_up is not None:
                 follow_up, subgroup = rows.follow_up.take(own), sets.codes()[own]
                 for row in y:
-                    row[own] = follow_up.censor_alike(row[own], rng).restricted_means(
-                        subgroup, None
-                    )
+                    censored = follow_up.censor_alike(row[own], rng)
+                    row[own] = censored.restricted_means(subgroup, None)
         estimators = [Estimator(sets.design, sets.subgroups, t, predictions) for t in sets.targets]
         return np.array([by_set([e.of(row).effect_variance for e in estimators]) for row in y])
 

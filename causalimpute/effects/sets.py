@@ -12,6 +12,7 @@ from causalimpute.design.crossed import divide
 from causalimpute.design.source import Subgroups
 from causalimpute.design.triangle import triangle
 from causalimpute.effects.design_based.assignment import is_constant_within, varying_effects
+from causalimpute.effects.design_based.estimator import unit_counts
 
 
 @dataclass(frozen=True)
@@ -67,8 +68,7 @@ class Sets:
 
     def strata(self) -> Array:
         """Units by (subgroup, outcome observed or missing, arm)."""
-        counts = self.design.counts if self.subgroups is None else self.subgroups.counts
-        return counts.reshape(-1, *self.design.counts.shape)
+        return unit_counts(self.design, self.subgroups)
 
     def sizes(self) -> Array:
         return self.strata().reshape(self.shape[0], -1, self.shape[1]).sum(axis=1).ravel()

@@ -17,12 +17,7 @@ from causalimpute.effects.design_based.adjustment import Adjustment
 from causalimpute.effects.design_based.assignment import FEWEST_SITES, Assignment
 from causalimpute.effects.design_based.influence import Influence, Sums
 from causalimpute.effects.design_based.moments import MeanEstimates
-from causalimpute.effects.design_based.sample import (
-    Sample,
-    per_exposure,
-    sum_by,
-    widen,
-)
+from causalimpute.effects.design_based.sample import Sample, per_exposure, sum_by, widen
 from causalimpute.effects.design_based.sites import within_sites
 from causalimpute.effects.design_based.weighting import inverse_chances
 from causalimpute.parallel import map_threads, serial_blas
@@ -85,7 +80,7 @@ def from_factors(
 ) -> list[MeanEstimates]:
     """In one pass, given the factors of the `widened` rows by subgroup and stratum."""
     arms = len(design.arms)
-    counts = _counts(design, subgroups)
+    counts = unit_counts(design, subgroups)
     totals = sums(factors).reshape(len(factors), 2, arms, -1).sum(axis=1)
     totals[..., -1] = 0  # the place of the offset
     adjustment = Adjustment(
@@ -106,9 +101,8 @@ def from_factors(
         sample = Sample.plain(widened(rows), subgroup)
         if may_repeat:
             first, _, count = rows.alike  # which the fit has found, and are often few
-            sample = (
-                sample if len(first) == len(rows.y) else replace(sample.take(first), count=count)
-            )
+            if len(first) < len(rows.y):
+                sample = replace(sample.take(first), count=count)
         return [_unit_sums(influence, sample) for influence in influences]
 
     found = design.require_source().reduce(work, _add_each, subgroups)
@@ -137,7 +131,7 @@ class Estimator:
     def of(self, y: Array) -> MeanEstimates:
         influence, sample = self._fit(y)
         units = _unit_sums(influence, sample)
-        # Where groupings cross, the one that leaves most doubt about the effects is taken.
+        # Where groupings cross, the one that gives the effects the largest variance is taken.
         return max(
             (influence.clustered(sample, units, groups) for groups in self.assignment.sampled),
             key=lambda found: found.effect_variance.sum(),
@@ -188,7 +182,7 @@ class Estimator:
         if assignment.sites is not None:
             sample = within_sites(sample, maps, assignment, self.target)
 
-        counts, arms = _counts(design, self.subgroups), len(design.arms)
+        counts, arms = unit_counts(design, self.subgroups), len(design.arms)
         cell, offset = sample.subgroup * arms + sample.arm, sample.offset
         columns = np.column_stack([sample.x, np.zeros(len(y)) if offset is None else offset])
         mass = sample.surveyed(sample.sizes)
@@ -207,7 +201,7 @@ class Estimator:
         return influence, sample
 
 
-def _counts(design: Design, subgroups: Subgroups | None) -> Array:
+def unit_counts(design: Design, subgroups: Subgroups | None) -> Array:
     """Units by (subgroup, outcome observed or missing, arm)."""
     counts = design.counts if subgroups is None else subgroups.counts
     return counts.reshape(-1, *design.counts.shape)

@@ -12,7 +12,7 @@ from causalimpute.design import own_rows
 from causalimpute.effects.design_based.adjustment import Adjustment
 from causalimpute.effects.design_based.assignment import Groups
 from causalimpute.effects.design_based.moments import MeanEstimates
-from causalimpute.effects.design_based.sample import Sample, sum_by
+from causalimpute.effects.design_based.sample import Sample, cross_products, sum_by
 
 _EXACT_FIT = 1e-9  # a residual with less than this share of its variance left is rounding error
 _MOST_DEPENDENT = 600  # subgroups times arms, past which subgroups are drawn independently
@@ -148,17 +148,11 @@ class Influence:
         sums = sum_by(subgroup * self.arms + arm, self.subgroups * self.arms, powers)
         return sums.reshape(self.subgroups, self.arms, -1)
 
-    def _cross_products(self, subgroup: Array, influence: Array) -> Array:
-        if self.subgroups == 1:
-            return (influence.T @ influence)[None]
-        rows = [sum_by(subgroup, self.subgroups, influence * own[:, None]) for own in influence.T]
-        return np.stack(rows, axis=1)
-
     def of_units(self, sample: Sample) -> Sums:
         covariates, weight, residual = self._terms(sample)
         if sample.count is not None:
             covariates = covariates * np.sqrt(sample.count)[:, None]
-        shared = self._cross_products(sample.subgroup, covariates)
+        shared = cross_products(sample.subgroup, self.subgroups, covariates)
         if not (seen := ~np.isnan(residual)).all():
             sample, weight, residual = sample.take(seen), weight[seen], residual[seen]
         left = self._left(sample.subgroup, sample.arm, sample.x, sample.weights)
@@ -183,10 +177,7 @@ class Influence:
         subgroup, count, arms = keys % self.subgroups, len(keys), self.arms
         seen = ~np.isnan(residual)
         precision = seen * (1.0 if sample.weight is None else sample.weight)
-        per_unit = (
-            weight * np.nan_to_num(residual),
-            seen * weight**2 / sample.precision,
-        )
+        per_unit = weight * np.nan_to_num(residual), seen * weight**2 / sample.precision
         columns = np.column_stack([*per_unit, sample.x * (precision * sample.x[:, 0])[:, None]])
         totals = sum_by(piece * arms + sample.arm, count * arms, sample.summed(columns))
 
@@ -208,17 +199,15 @@ class Influence:
         if groups.whole and sample.levels is None:  # a cluster then bears on its own arm alone
             powers = _powers(own.sum(axis=1), variance.sum(axis=1), left)
             powers = self._by_cell(subgroup, mass.argmax(axis=1), powers * filled[:, None])
-            sums, dof = (
-                Sums(powers, self._cross_products(subgroup, shared)),
-                _degrees_of_freedom(powers),
-            )
+            sums = Sums(powers, cross_products(subgroup, self.subgroups, shared))
+            dof = _degrees_of_freedom(powers)
             found = self._summarise(sums, units, pieces - 1.0, dof, sums.count)
             return replace(found, dependence=self._dependence(position, own, shared))
 
         shared += own
         powers = _powers(shared.std(axis=1), variance.sum(axis=1), left)
         dof = _degrees_of_freedom(sum_by(subgroup, self.subgroups, powers))
-        sums = Sums(0 * units.powers, self._cross_products(subgroup, shared))
+        sums = Sums(0 * units.powers, cross_products(subgroup, self.subgroups, shared))
         with_arm = sum_by(subgroup, self.subgroups, 1.0 * (mass > 0))
         found = self._summarise(sums, units, dof, np.minimum(dof[:, None], with_arm - 1), with_arm)
         return replace(found, dependence=self._dependence(position, 0 * own, shared))
@@ -252,15 +241,12 @@ class Influence:
         (group, subgroup), size = position, self.subgroups * self.arms
         if self.subgroups == 1 or size > _MOST_DEPENDENT:
             return None
-        rows, columns = (
-            group.repeat(self.arms),
-            (subgroup[:, None] * self.arms + np.arange(self.arms)).ravel(),
-        )
+        rows = group.repeat(self.arms)
+        columns = (subgroup[:, None] * self.arms + np.arange(self.arms)).ravel()
         roots = []
         for influence in parts:
-            inverse = np.linalg.pinv(
-                psd_root(self._cross_products(subgroup, influence)), rcond=1e-7
-            )
+            covariance = cross_products(subgroup, self.subgroups, influence)
+            inverse = np.linalg.pinv(psd_root(covariance), rcond=1e-7)
             standard = np.einsum("pk,pkl->pl", influence, inverse[subgroup])
             matrix = sparse.csr_array((standard.ravel(), (rows, columns)), (group.max() + 1, size))
             roots.append(psd_root((matrix.T @ matrix).toarray()))

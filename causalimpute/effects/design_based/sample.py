@@ -96,6 +96,13 @@ def sum_by(code: Array, count: int, values: Array) -> Array:
     return sparse.csc_array((ones, code, np.arange(len(code) + 1)), (count, len(code))) @ values
 
 
+def cross_products(code: Array, count: int, values: Array) -> Array:
+    """Of the columns of `values`, over the rows that have each code: (count, columns, columns)."""
+    if count == 1:
+        return (values.T @ values)[None]
+    return np.stack([sum_by(code, count, values * own[:, None]) for own in values.T], axis=1)
+
+
 def widen(
     design: Design, assignment: Assignment, sample: Sample, predictions: Array | None
 ) -> tuple[Sample, Array, Array]:

@@ -1,4 +1,4 @@
-"""What the repr of a Model and the summary of its Results say."""
+"""The tables of effects and parameters in a summary, each held to a budget of work."""
 
 from contextlib import suppress
 from typing import Any
@@ -7,12 +7,7 @@ import numpy as np
 import pandas as pd
 
 from causalimpute.checks.overlap import extrapolation_note
-from causalimpute.compliance.posterior import StrataPosterior
-from causalimpute.compliance.routes import parameters_of, problems_of
-from causalimpute.compliance.spec import StrataSpec
-from causalimpute.design import Design
-from causalimpute.design.censoring import FollowUp
-from causalimpute.design.frames import describe_gaps
+from causalimpute.compliance.routes import problems_of
 from causalimpute.design.propensity import Propensity
 from causalimpute.display.report import Report
 from causalimpute.effects.contrasts import effect_label
@@ -25,11 +20,11 @@ from causalimpute.fitted import Fitted
 from causalimpute.inference.convergence import diagnose
 from causalimpute.outcome_model import OutcomeModel
 from causalimpute.posterior import Posterior
-from causalimpute.spec import Spec
+from causalimpute.summary.facts import coefficient_note, fit_facts
 
 # Imputed values (draws x units x missing arms) that a summary may draw, for each rho.
 _MOST_IMPUTED = {True: 40_000_000, False: 12_000_000}  # by whether the errors are normal
-_MOST_PREDICTED = 200_000_000
+_MOST_PREDICTED = 50_000_000
 _LEAST_DRAWS = 400
 _MOST_PARAMETERS = 80
 _LEVELS = (0.25, 0.5, 0.75)
@@ -47,121 +42,6 @@ _IF_NOT_RANDOM = (
 type _Tables = dict[str, pd.DataFrame]
 
 
-def _facts(design: Design, family: str) -> dict[str, str]:
-    observed, missing = design.counts
-    event = f" (event: {design.outcome_levels[1]})" if design.outcome_levels else ""
-    if trials := design.weighting.trials:
-        event = f", out of {trials}"
-    arms = [f"{arm}: {size:,}" for arm, size in zip(design.arms, observed + missing)]
-    if design.arms[0] != "control":
-        arms[0] = arms[0].replace(f"{design.arms[0]}:", f"{design.arms[0]} (control):", 1)
-    facts = {
-        "Formula": design.formula or "none: your own PyMC model",
-        "Outcome": design.outcome
-        + event
-        + (f", exposure {design.exposure}" if design.exposure else ""),
-        "Treatment": design.treatment,
-        "Units by arm": f"{'; '.join(arms)}; in all {design.size:,}",
-        "Family": family,
-    }
-    for option, title in (("weights", "Units in a row"), ("sampling_weights", "Sampling weights")):
-        if option in design.weighting.given:
-            facts[title] = design.weighting.given[option]
-    if design.outcome_scores:
-        scores = (f"{label}: {score:g}" for label, score in design.outcome_scores.items())
-        facts["Scores"] = "; ".join(scores)
-    if follow_up := design.in_memory and design.in_memory.follow_up:
-        facts |= _follow_up(design, follow_up)
-    if design.propensity is not None:
-        facts["Assignment"] = str(design.propensity)
-    if design.groupings:
-        groups = {grouping.name: len(grouping.levels) for grouping in design.groupings}
-        facts["Groups"] = "; ".join(f"{name}: {count:,}" for name, count in groups.items())
-    if design.dropped:
-        gaps = describe_gaps(design.gaps, design.treatment)
-        facts["Dropped"] = f"{design.dropped:,} rows, for missing {gaps}"
-    if missing.any():
-        rates = zip(design.arms, missing, missing / (observed + missing))
-        lost = "; ".join(f"{arm}: {count:,} ({rate:.1%})" for arm, count, rate in rates)
-        facts["Attrition"] = f"{lost}; imputed as missing at random"
-    return facts
-
-
-def _follow_up(design: Design, follow_up: FollowUp) -> dict[str, str]:
-    rows, arms = design.rows, design.arms
-    facts = {"Horizon": f"{design.horizon:.7g}; every estimand is of the time restricted to it"}
-    events = follow_up.event & (follow_up.time <= follow_up.horizon)
-    kinds = {"Events by then": events, "Censored before": follow_up.censored}
-    for name, chosen in kinds.items():
-        counts = np.bincount(rows.arm, rows.sizes * chosen, len(arms))
-        facts[name] = "; ".join(f"{arm}: {count:,.0f}" for arm, count in zip(arms, counts))
-    return facts
-
-
-def _describe_family(spec: Spec) -> str:
-    text = spec.family.name + (f", {spec.variance} variance" if spec.has_scale else "")
-    terms = spec.design.scale_terms
-    text = text if terms is None else f"{text}; log(sigma) ~ {terms.formula}"
-    return f"{text}; {spec.description}" if isinstance(spec, StrataSpec) else text
-
-
-def _coefficient_note(spec: Spec) -> str:
-    if isinstance(spec, StrataSpec):
-        return (
-            f"Each stratum has its own regression. {_coefficient_note(spec.components['complier'])}"
-            " The shares' are log odds: of always taking the treatment and, if not, of never."
-        )
-    design = spec.design
-    scales = dict.fromkeys(r.part.scale for r in spec.regressions if r.part.scale != "outcome")
-    scale = f" All this is on the {' and '.join(scales)} scale." if scales else ""
-    if design.centered:
-        return (
-            f"Centred: Intercept is the mean under control and {design.treatment} the average "
-            f"effect, over these units; slopes are as written.{scale}"
-        )
-    return f"Not centred: coefficients are as written, and none need be the average effect.{scale}"
-
-
-def describe_model(spec: Spec) -> Report:
-    notes = [_coefficient_note(spec)]
-    if any(len(regression.coefficients.defaulted) for regression in spec.regressions):
-        notes.append(
-            "Default priors are scaled to the data and jointly normal; marginals are shown."
-        )
-    facts, table = _facts(spec.design, _describe_family(spec)), spec.prior_table().to_frame()
-    pieces = spec.regressions[0].piece_labels
-    if table.loc[pieces, "prior"].nunique() == 1:
-        table = table.drop(pieces[1:]).rename({pieces[0]: f"steepness, {len(pieces)} pieces"})
-    return Report("Potential-outcomes model", facts, {"Parameter": table}, notes)
-
-
-def _fit_facts(model: OutcomeModel) -> dict[str, str]:
-    model, family, sampler = parameters_of(model), model.family.name, "user"
-    if isinstance(model, Posterior):
-        family, sampler = _describe_family(model.spec), model.run.sampler
-    run = f"{sampler}, {model.chains} chains of {model.size // model.chains:,} draws"
-    plain = isinstance(model, Posterior) and model.design.received is None
-    stated = _stated_priors(model.spec) if isinstance(model, Posterior) and plain else {}
-    return _facts(model.design, family) | stated | {"Sampler": run}
-
-
-def _stated_priors(spec: Spec) -> dict[str, str]:
-    """Those on the effect, with their scale, since they count in every row."""
-    design, texts = spec.design, [f"{e.label(spec.design)}: {e.prior}" for e in spec.effect_priors]
-    replaced = [design.coefs[effect.coefficient] for effect in spec.effect_priors]
-    for regression in spec.regressions:
-        scale = "" if regression.part.scale == "outcome" else f" ({regression.part.scale})"
-        named = zip(spec.coef_labels(regression), design.roles, regression.coefficients.priors)
-        texts += [
-            f"{name}: {prior}{scale}"
-            for name, role, prior in named
-            if role == "treatment"
-            and prior.name not in ("Default", "Flat")
-            and name not in replaced
-        ]
-    return {"Your priors": "; ".join(texts)} if texts else {}
-
-
 def describe_results(results: Fitted) -> Report:
     model, tables, notes = results.outcome_model, {}, list[str]()
     try:
@@ -171,7 +51,7 @@ def describe_results(results: Fitted) -> Report:
     except CausalImputeError as error:  # showing a fit must not fail
         notes.append(str(error))
     notes.append("Ask for summary(), ate() or impute(rho).")
-    return Report("Results", _fit_facts(model), tables, notes)
+    return Report("Results", fit_facts(model), tables, notes)
 
 
 def _headline(results: Fitted, notes: list[str]) -> dict[str, Estimate]:
@@ -207,14 +87,11 @@ def summarise(results: Fitted, rho: Any, prob: float) -> Report:
     tables |= _finite_sample(results, rho, prob, notes)
     tables |= _parameters(model, prob, notes)
     notes += [UNSTABLE_MEAN] * any("median" in table for table in tables.values())
-    if isinstance(model, Posterior | StrataPosterior):
-        found = [_coefficient_note(model.spec), extrapolation_note(model.design)]
-        found += problems_of(model)
-    else:
-        found = list(model.problems)
-    facts = _fit_facts(model)
+    if isinstance(model.joint, Posterior):
+        notes.append(coefficient_note(model.joint.spec))
+        notes += filter(None, [extrapolation_note(model.design)])
     title = "Bayesian imputation of potential outcomes"
-    return Report(title, facts, tables, notes + [note for note in found if note])
+    return Report(title, fit_facts(model), tables, notes + problems_of(model))
 
 
 def _population(results: Fitted, notes: list[str]) -> dict[str, Estimate]:
@@ -235,7 +112,7 @@ def _population(results: Fitted, notes: list[str]) -> dict[str, Estimate]:
     draws = model.size
     if model.linear is None and (design.groupings or not isinstance(model, Posterior)):
         # These cost a prediction for every draw of every distinct unit.
-        draws = _MOST_PREDICTED // (4 * len(design.rows.units.distinct()[0]) * len(design.arms))
+        draws = model.affordable_draws(_MOST_PREDICTED // len(design.arms))
     if used := _within_budget(results, draws, "Conditional effects", 'ate("conditional")', notes):
         rows["Conditional ATE"] = used.ate("conditional")
 
@@ -264,7 +141,7 @@ def _is_coarse(model: OutcomeModel) -> bool:
 def _noncompliance(results: Fitted, rho: Any, prob: float, notes: list[str]) -> _Tables:
     """The CACE on each rung that is quick at this size, and the strata's shares."""
     design, rows = results.outcome_model.design, {"": results.cace()}
-    draws = _MOST_PREDICTED // (4 * len(design.rows.units.distinct()[0]))
+    draws = results.outcome_model.affordable_draws(_MOST_PREDICTED)
     if (exclusion := results.compliance.model.spec.exclusion) and (
         used := _within_budget(results, draws, "Conditional CACEs", 'cace("conditional")', notes)
     ):
