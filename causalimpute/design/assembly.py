@@ -9,8 +9,9 @@ from causalimpute.design.containers import Design, Grouping, ScaleTerms
 from causalimpute.design.encoder import Encoder
 from causalimpute.design.frames import single_precision
 from causalimpute.design.identify import TOLERANCE, dependent_columns, rounding_noise, stacked
+from causalimpute.design.options import Options
 from causalimpute.design.post_treatment import refuse_post_treatment
-from causalimpute.design.reader import Options, Reader
+from causalimpute.design.reader import Reader
 from causalimpute.design.rows import Rows
 from causalimpute.design.screening import Screened
 from causalimpute.design.surfaces import find_inputs

@@ -11,8 +11,9 @@ from causalimpute.design.frames import clean_columns
 from causalimpute.design.known_propensity import KnownPropensity, known_chances
 from causalimpute.design.missing_codes import find_extremes, refuse_missing_codes
 from causalimpute.design.names import aligned
+from causalimpute.design.options import Options
 from causalimpute.design.propensity import fit_propensity
-from causalimpute.design.reader import Options, find_treatment, settle
+from causalimpute.design.reader import find_treatment, settle
 from causalimpute.design.screening import refuse_gaps, screen
 from causalimpute.design.survival import check_surv, followed_up, is_survival
 from causalimpute.design.table import Table, as_column, with_columns
@@ -25,19 +26,7 @@ def build_design(text: str, data: Any, options: Options) -> Design:
     check_survival(text, options)
     table = Table.of(data)
     columns, index = table.columns, table.frame.index
-    formula = parse_formula(
-        text,
-        columns,
-        len(index),
-        options.context,
-        options.exposure,
-        index.names,
-        sigma=options.sigma,
-        weighting=options.weighting,
-        propensity=options.propensity,
-        known_propensity=options.known_propensity,
-        received=options.received,
-    )
+    formula = parse_formula(text, columns, len(index), options, index.names)
     check_surv(formula)
     data = table.having(name for name in formula.columns if name in columns)
     callers_arrays = {

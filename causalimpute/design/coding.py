@@ -11,7 +11,7 @@ from formulaic.transforms import C
 from formulaic.utils.cast import as_columns
 
 from causalimpute.arrays import Array
-from causalimpute.design.expression import Expression
+from causalimpute.design.expression import Expression, unwrapped
 from causalimpute.design.labels import (
     as_numbers,
     check_labels,
@@ -73,7 +73,7 @@ class Coding:
         """The factor's floats, or a series of its labels. Any part of the data is judged alike."""
         raw = _evaluate(factor, frame, state)
         coding = cls(factor, state, metadata=getattr(raw, "__formulaic_metadata__", None))
-        plain = getattr(raw, "__wrapped__", raw)
+        plain = unwrapped(raw)
         if isinstance(plain, dict) or np.ndim(plain) == 2:
             coding.fields = tuple(_spread(raw))
             return coding, coding._numbers(raw, len(frame))
@@ -157,7 +157,7 @@ class Coding:
         raw = _evaluate(self.factor, frame, self.state)
         if self.levels is None:
             return self._numbers(raw, len(frame))
-        column = self._one_column(getattr(raw, "__wrapped__", raw), len(frame))
+        column = self._one_column(unwrapped(raw), len(frame))
         self._refuse_undefined(column)
         return codes_among(self.factor.text, column, self.levels)
 
@@ -177,7 +177,7 @@ class Coding:
             raise NotFiniteError(self.factor.text, int(column.isna().sum()))
 
     def _numbers(self, raw: Any, rows: int) -> Array:
-        parts = _spread(raw).values() if self.fields else [getattr(raw, "__wrapped__", raw)]
+        parts = _spread(raw).values() if self.fields else [unwrapped(raw)]
         arrays = [as_numbers(self.factor.text, self._one_column(part, rows)) for part in parts]
         values = np.stack(arrays).T if self.fields else arrays[0][:, None]
         refuse_infinite(self.factor.text, values)
@@ -218,7 +218,7 @@ def _evaluate(factor: Expression, frame: pd.DataFrame, state: State) -> Any:
 
 
 def _as_frame(raw: Any) -> pd.DataFrame:
-    plain = getattr(raw, "__wrapped__", raw)
+    plain = unwrapped(raw)
     return pd.DataFrame(_spread(raw) if isinstance(plain, dict) else np.atleast_1d(plain))
 
 

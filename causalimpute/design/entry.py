@@ -4,8 +4,8 @@ from typing import Any
 
 from causalimpute.design.build import build_design
 from causalimpute.design.containers import Design
+from causalimpute.design.options import Options
 from causalimpute.design.partitioned.build import build_partitioned, needs_rows_error
-from causalimpute.design.reader import Options
 from causalimpute.design.survival import is_survival
 from causalimpute.design.table import is_dask
 

@@ -50,7 +50,7 @@ class Scope:
     context: Mapping[str, Any]
     quoted: dict[str, str]  # stand-in identifier -> name that was written in backticks
     index_names: tuple[Any, ...] = ()
-    partial: bool = False  # whether `columns` lacks those that the formula only removes
+    only_used: bool = False  # whether `columns` lacks those that the formula merely removes
 
     def column(self, name: str) -> str | None:
         name = self.quoted.get(name, name)
@@ -124,6 +124,11 @@ class Expression:
     def __reduce__(self) -> tuple[Any, ...]:
         # The context may hold modules, lambdas and functions defined in a notebook.
         return _unpickle, (cloudpickle.dumps(self.__dict__),)
+
+
+def unwrapped(values: Any) -> Any:
+    """A factor's values, without the proxy in which formulaic's transforms return them."""
+    return getattr(values, "__wrapped__", values)
 
 
 def _unpickle(payload: bytes) -> Expression:

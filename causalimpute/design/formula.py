@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,6 +15,7 @@ from formulaic.parser.types import ASTNode, Token
 
 from causalimpute.design.expression import Expression, Scope
 from causalimpute.design.names import quoted
+from causalimpute.design.options import Options
 from causalimpute.design.received import refuse_received_in_formula
 from causalimpute.design.surfaces import SurfaceTerm, read_terms, stand_in
 from causalimpute.design.term_count import multiplied, refuse_many_terms, syntax_nodes
@@ -88,34 +89,28 @@ def parse_formula(
     text: str,
     columns: Sequence[str],
     rows: int | None,
-    context: Mapping[str, Any],
-    exposure: str | None = None,
+    options: Options,
     index_names: Sequence[Any] = (),
-    partial: bool = False,
-    sigma: str | None = None,
-    weighting: Weighting = UNWEIGHTED,
-    propensity: bool | str = False,
-    known_propensity: str | None = None,
-    received: str | None = None,
+    only_used: bool = False,
 ) -> Formula:
+    """`only_used` says that `columns` lacks those that the formula merely removes."""
     if not isinstance(text, str):
         raise CausalImputeError(
             f"The formula comes first and is text, as 'y ~ treat'; got a {type(text).__name__}."
         )
-    named = {"exposure": exposure, "received": received, "known_propensity": known_propensity}
-    for argument, column in named.items():
-        if column is not None and not isinstance(column, str):
+    for argument in ("exposure", "received", "known_propensity"):
+        if not isinstance(getattr(options, argument), str | None):
             raise CausalImputeError(f"{argument}= is the name of a column.")
-    if sigma is not None and not isinstance(sigma, str):
+    if not isinstance(sigma := options.sigma, str | None):
         raise CausalImputeError('sigma= is text, as sigma="x + tier".')
-    scope = Scope(tuple(columns), rows, context, {}, tuple(index_names), partial)
+    scope = Scope(tuple(columns), rows, options.context, {}, tuple(index_names), only_used)
     with _explaining(text, columns):
-        formula = _Parser(text, scope).formula(exposure, weighting, received, known_propensity)
+        formula = _Parser(text, scope).formula(options)
     if sigma is not None:
         with _explaining(sigma, columns):
             scale = _Parser(sigma, scope).argument("sigma", formula)
             formula = replace(formula, sigma=sigma, scale=scale)
-    if isinstance(propensity, str):
+    if isinstance(propensity := options.propensity, str):
         with _explaining(propensity, columns):
             terms = _Parser(propensity, scope).argument("propensity", formula)
             formula = replace(formula, confounders=terms)
@@ -175,9 +170,7 @@ class _Parser:
         self.quoted[alias] = name
         return alias
 
-    def formula(
-        self, exposure: str | None, weighting: Weighting, received: str | None, known: str | None
-    ) -> Formula:
+    def formula(self, options: Options) -> Formula:
         left, right = self._sides()
         _refuse_foreign_counts(left)
         arithmetic = any(token.kind.value == "operator" for token in tokenize(left))
@@ -188,13 +181,11 @@ class _Parser:
                 f"For arithmetic, write I({self._restore(left.strip())})."
             )
         right, groups = self._cut_groups(right)
-        if exposure is not None:
-            exposure = Expression.bare(exposure, self.scope).columns[0]
-        taken = {*outcome[0][0].columns, *(name for g in groups for name in g.by), exposure}
-        named = {k: Expression.bare(n, self.scope).columns[0] for k, n in weighting.given.items()}
-        received = None if received is None else Expression.bare(received, self.scope).columns[0]
-        known = None if known is None else Expression.bare(known, self.scope).columns[0]
-        taken |= {*named.values(), received, known}
+        arguments = options.exposure, options.received, options.known_propensity
+        exposure, received, known = (None if n is None else self._column(n) for n in arguments)
+        named = {argument: self._column(name) for argument, name in options.weighting.given.items()}
+        taken = {*outcome[0][0].columns, *(name for g in groups for name in g.by)}
+        taken.update(filter(None, [exposure, received, known, *named.values()]))
         available = [name for name in self.scope.columns if name not in taken]
         parse = partial(self._terms, available=available)
         terms, surfaces = read_terms(right, self.scope, parse, self._restore)
@@ -270,7 +261,7 @@ class _Parser:
         self._refuse_powers(nodes)
         context = {"__formulaic_variables_available__": [self._alias(n) for n in available]}
         parsed = formulaic.Formula(f"_ ~ {source}", _ordering="none", _context=context).rhs
-        if not self.scope.partial:
+        if not self.scope.only_used:
             self._refuse_idle_minus(tokens, {f.expr for term in parsed for f in term.factors})
         terms = []
         for term in parsed:
@@ -303,12 +294,15 @@ class _Parser:
         """A minus removes a term. With none to remove, it is a slip that changes the model."""
         written = Counter(t.token for t in tokens if t.kind.value == "name" and t.token != ".")
         for name in (name for name in written if name not in kept):
-            column = quoted(Expression.bare(name, self.scope).columns[0])
+            column = quoted(self._column(name))
             if written[name] == 1 and not any(t.token.strip("+-*:/") == "." for t in tokens):
                 raise CausalImputeError(
                     f"A minus removes a term, and there is no {column} to remove. "
                     f"For a difference, write I(x - {column})."
                 )
+
+    def _column(self, name: str) -> str:
+        return Expression.bare(name, self.scope).columns[0]
 
     def _factor(self, factor: Any) -> Expression:
         if factor.eval_method.value == "lookup":

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from causalimpute.arrays import Array
-from causalimpute.design.expression import Expression
+from causalimpute.design.expression import Expression, unwrapped
 from causalimpute.design.labels import is_text
 from causalimpute.design.names import find_column, unknown_column
 from causalimpute.design.table import Table, from_arrow
@@ -119,9 +119,7 @@ def missing_rows(
         unfilled: Any = True
         if factor.filled.intersection(incomplete):
             values = factor.evaluate(frame, {})
-            unfilled = (
-                pd.DataFrame(getattr(values, "__wrapped__", values)).isna().any(axis=1).values
-            )
+            unfilled = pd.DataFrame(unwrapped(values)).isna().any(axis=1).values
         for name in incomplete:
             rows = absent[name] & unfilled if name in factor.filled else absent[name]
             gaps[name] = gaps.get(name, False) | rows

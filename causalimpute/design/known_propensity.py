@@ -44,15 +44,15 @@ def known_chances(rows: Rows, name: str) -> Array:
             f"between 0 and 1, but has {listing(np.unique(bad), 3)} in {len(bad):,} of the rows. "
             "Give chances, not percentages or weights, and remove units whose arm was certain."
         )
-    surprise = _surprise(rows, own)
-    if surprise > _UNLIKELY and rows.arm.max() == 1:
+    z = _largest_z(rows, own)
+    if z > _UNLIKELY and rows.arm.max() == 1:
         flipped = np.where(rows.arm == 0, 1 - own, own)
-        if _surprise(rows, flipped) < min(surprise - 1, _UNLIKELY):
+        if _largest_z(rows, flipped) < min(z - 1, _UNLIKELY):
             raise CausalImputeError(
                 f"{name!r} looks like each unit's chance of treatment. known_propensity= is the "
                 f"chance of the arm that it got: for controls, give 1 - {name}."
             )
-    if surprise > _BEYOND_CHANCE:
+    if z > _BEYOND_CHANCE:
         warn(
             f"The arms do not occur as often as known_propensity={name!r} says that they should. "
             "Check the chances, and whether units were lost or removed after assignment.",
@@ -61,7 +61,7 @@ def known_chances(rows: Rows, name: str) -> Array:
     return own
 
 
-def _surprise(rows: Rows, own: Array) -> float:
+def _largest_z(rows: Rows, own: Array) -> float:
     """The largest z among sums whose expectation is zero if these are the chances."""
     got = rows.arm[:, None] == np.arange(rows.arm.max() + 1)
     chance = np.where(got, own[:, None], 1 - own[:, None])  # with three arms or more, at most

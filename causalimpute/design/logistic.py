@@ -11,10 +11,10 @@ from causalimpute.parallel import map_threads
 
 _VALUES_AT_ONCE = 2**19
 _MOST_STEPS, _MOST_ROUNDS = 100, 20
-_IDLE = 0.02  # of a degree of freedom
+_NEGLIGIBLE_DF = 0.02
 # What a group of columns must earn beyond its own degrees of freedom. A single column then stays
 # if it is 2.4 standard errors from zero.
-_TOLL = 1.0
+_PENALTY_DF = 1.0
 
 
 def chances(log_odds: Array) -> Array:
@@ -87,13 +87,14 @@ def select(
     kept, coefficients = np.arange(len(group)), np.zeros((len(group), label.max()))
     for _ in range(_MOST_ROUNDS):
         regression = Logistic(x.__getitem__, label, weight)
-        coefficients, unsure = regression.mode(variance, coefficients, tolerance=1.0)
-        used = np.bincount(group, np.sum(1 - unsure / variance[:, None], axis=1))
+        coefficients, posterior_variance = regression.mode(variance, coefficients, tolerance=1.0)
+        learnt = 1 - posterior_variance / variance[:, None]
+        effective_df = np.bincount(group, learnt.sum(axis=1))
         squares = np.bincount(group, np.sum(coefficients**2, axis=1))
-        updated = np.where(group > 0, (squares / (used + _TOLL))[group], variance)
+        updated = np.where(group > 0, (squares / (effective_df + _PENALTY_DF))[group], variance)
         if np.allclose(updated, variance, rtol=0.05, atol=0):
             break
-        live = (group == 0) | (used[group] * updated / variance > _IDLE)
+        live = (group == 0) | (effective_df[group] * updated / variance > _NEGLIGIBLE_DF)
         x, kept, group = x[:, live], kept[live], group[live]
         variance, coefficients = updated[live], coefficients[live]
     return kept, variance, coefficients

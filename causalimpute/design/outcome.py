@@ -8,6 +8,7 @@ import pandas as pd
 
 from causalimpute.arrays import Array
 from causalimpute.design.censoring import Surv
+from causalimpute.design.expression import unwrapped
 from causalimpute.design.labels import (
     codes_among,
     find_levels,
@@ -29,7 +30,7 @@ _NON_ANSWER = re.compile(
 
 
 def as_outcome(name: str, values: Any) -> pd.Series:
-    values = values.time if isinstance(values, Surv) else getattr(values, "__wrapped__", values)
+    values = values.time if isinstance(values, Surv) else unwrapped(values)
     if np.ndim(values) != 1:
         raise CausalImputeError(f"The outcome {name} must be one value for each row.")
     column = pd.Series(values, copy=False)

@@ -1,4 +1,4 @@
-"""Each unit's chance of each arm: modelled on the covariates, or known from the design.
+"""Each unit's chance of each arm: modelled on the covariates.
 
 The model never sees the outcome, so it is part of the design, and is fitted once at its mode.
 """

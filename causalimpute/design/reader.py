@@ -1,7 +1,6 @@
 """What the data settle about a formula: the treatment, its arms, the event and the levels."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,36 +13,16 @@ from causalimpute.design.formula import Formula
 from causalimpute.design.frames import describe_gaps, refuse_lost_arms
 from causalimpute.design.labels import is_numeric, not_numbers
 from causalimpute.design.names import quoted
+from causalimpute.design.options import Options
 from causalimpute.design.outcome import as_outcome, ordered_scores, outcome_values, settle_event
 from causalimpute.design.received import read_received
 from causalimpute.design.rows import Rows, Units
 from causalimpute.design.screening import Screened
 from causalimpute.design.survival import is_survival
 from causalimpute.design.transforms import State
-from causalimpute.design.weights import UNWEIGHTED, Weighting
 from causalimpute.exceptions import CausalImputeError
 
 type States = dict[str, State]  # by factor
-
-
-@dataclass(frozen=True)
-class Options:
-    treatment: str | None = None
-    control: Any = None
-    missing: str = "raise"
-    center: bool = True
-    event: Any = None
-    exposure: str | None = None
-    binary: bool | None = None  # whether the family wants a two-valued outcome; None to decide
-    context: Mapping[str, Any] = field(default_factory=dict)
-    caller: str = "Model"  # what the user called, so that errors offer only what it takes
-    sigma: str | None = None  # the terms of the regression for the scale
-    randomized: bool = True  # False if, unknown to the formula, units were not assigned singly
-    weighting: Weighting = UNWEIGHTED
-    propensity: bool | str = False
-    known_propensity: str | None = None
-    received: str | None = None
-    horizon: float | None = None
 
 
 @dataclass(frozen=True)

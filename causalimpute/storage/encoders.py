@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from causalimpute.design import Design
+from causalimpute.design import Design, Options
 from causalimpute.design.arms import settle_arms
 from causalimpute.design.encoder import Encoder
 from causalimpute.design.formula import parse_formula
@@ -27,19 +27,15 @@ def rebuild_encoder(design: Design, context: Mapping[str, Any]) -> Encoder:
 def _refit(design: Design, context: Mapping[str, Any]) -> Encoder:
     rows = design.rows
     columns = [name for name in rows.data.columns if name in design.columns]
-    sigma = None if design.scale_terms is None else design.scale_terms.formula
-    formula = parse_formula(
-        design.formula,
-        columns,
-        None,
-        context,
-        design.exposure,
-        partial=True,
-        sigma=sigma,
+    options = Options(
+        context=context,
+        exposure=design.exposure,
+        sigma=None if design.scale_terms is None else design.scale_terms.formula,
         weighting=design.weighting,
-        **({} if design.propensity is None else design.propensity.argument),
         received=design.received,
+        **({} if design.propensity is None else design.propensity.argument),
     )
+    formula = parse_formula(design.formula, columns, None, options, only_used=True)
     frame = clean_columns(rows.data, formula.columns)
     encoder = Encoder(formula, settle_arms(formula, frame[design.treatment], design.arms[0]))
     values = encoder.fit(frame, rows.arm, defaultdict(dict), rows.count)

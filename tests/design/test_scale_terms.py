@@ -8,8 +8,7 @@ import pandas as pd
 import pytest
 
 import causalimpute as ci
-from causalimpute.design import Options, build_design, encode_new
-from causalimpute.design.partitioned import build_partitioned
+from causalimpute.design import Options, build_design, encode_new, read_design
 from causalimpute.storage import designs
 from causalimpute.storage.container import Arrays
 from causalimpute.storage.encoders import rebuild_encoder
@@ -67,5 +66,5 @@ def test_refusals(data, sigma, message):
 
 
 def test_dask_is_refused(data):
-    with pytest.raises(ci.CausalImputeError, match="sigma= needs every row"):
-        build_partitioned("y ~ t", dd.from_pandas(data, npartitions=2), Options(sigma="x"))
+    with pytest.raises(ci.CausalImputeError, match="sigma= needs a frame in memory"):
+        read_design("y ~ t", dd.from_pandas(data, npartitions=2), Options(sigma="x"))

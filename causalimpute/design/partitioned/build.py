@@ -18,13 +18,14 @@ from causalimpute.design.coding import NotFiniteError
 from causalimpute.design.containers import Design
 from causalimpute.design.formula import Formula, parse_formula
 from causalimpute.design.missing_codes import refuse_missing_codes
+from causalimpute.design.options import Options
 from causalimpute.design.partitioned import graph
 from causalimpute.design.partitioned.first_pass import FirstPass, Reduced, read_alike, reduction
 from causalimpute.design.partitioned.graph import DaskFrame
 from causalimpute.design.partitioned.partitions import Partitions, changed_error
 from causalimpute.design.partitioned.reduction import Pass, Reducer, Screener
 from causalimpute.design.partitioned.survey import Findings, Survey
-from causalimpute.design.reader import Options, find_treatment, settle
+from causalimpute.design.reader import find_treatment, settle
 from causalimpute.design.rows import Units
 from causalimpute.design.screening import Screened, refuse_gaps
 from causalimpute.design.triangle import sums
@@ -47,7 +48,7 @@ def build_partitioned(
 ) -> Design:
     """`sampled` says whether the family needs a sample of the rows; None, the default family."""
     names = [str(name) for name in data.columns]
-    formula = parse_formula(text, names, None, options.context, options.exposure, [data.index.name])
+    formula = parse_formula(text, names, None, options, [data.index.name])
     survey = _plan(formula, options)
     used = graph.project(data, formula.columns)
     parts = graph.split(used)
