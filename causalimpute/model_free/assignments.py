@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from causalimpute.arrays import Array, Stream, blocks, generator
-from causalimpute.design import Rows
+from causalimpute.design import Design, Rows
+from causalimpute.effects.design_based.assignment import is_constant_within
 from causalimpute.exceptions import CausalImputeError, listing
+from causalimpute.model_free.covariates import find_factors
 from causalimpute.model_free.experiment import label_codes
 from causalimpute.parallel import map_threads, progress
 
@@ -117,6 +119,22 @@ def _subsets(rng: np.random.Generator, rows: int, size: int, chosen: int) -> Arr
 
 def _shapes(block: Array, treated: Array) -> Array:
     return np.column_stack([np.bincount(block), np.bincount(block, treated).astype(np.int64)])
+
+
+def blocks_in_formula(design: Design, cluster_names: Any) -> str | None:
+    """The formula's finest factor within whose levels the treatment could have been assigned.
+
+    Keeping the number treated in each level is exact whether or not the levels were blocks.
+    Ignoring true blocks is not: for pairs it halves the variance under the null.
+    """
+    rows = design.rows
+    cluster = None if cluster_names is None else label_codes(rows, "clusters", cluster_names)[0]
+    for name in find_factors(design):
+        level = label_codes(rows, "blocks", name)[0]
+        splits_clusters = cluster is not None and not is_constant_within(cluster, level)
+        if not splits_clusters and not is_constant_within(level, rows.arm):
+            return name
+    return None
 
 
 def read_scheme(rows: Rows, block_names: Any, cluster_names: Any, draws: int, seed: int) -> Scheme:

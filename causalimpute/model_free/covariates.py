@@ -1,7 +1,7 @@
 """The covariates of a design by name, read from its arrays so that no formula is evaluated."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -25,17 +25,28 @@ def find_covariates(design: Design) -> list[Covariate]:
     """Each distinct column that varies, and an indicator for each factor's reference level."""
     basis = design.rows.units.basis
     by_term: dict[str, list[Covariate]] = defaultdict(list)
-    found: list[Covariate] = []
+    # Only columns with one mean and one peak can be copies, which spares comparing every two.
+    alike: dict[tuple[float, int], list[Array]] = defaultdict(list)
+    names: set[str] = set()
     for j, name, term in _named_columns(design):
         column, origin = basis[:, j], float(design.origin[j])
+        peak = int(column.argmax())
         # I(treat * age) is zero under control, and a copy of age under treatment.
-        copy = any(c.origin == origin and np.array_equal(c.centred, column) for c in found)
-        if copy or column.min() == column.max():
+        is_copy = any(np.array_equal(other, column) for other in alike[origin, peak])
+        if is_copy or column.min() == column[peak]:
             continue
+        alike[origin, peak].append(column)
         short = _without_treatment(name, design.treatment)
-        found.append(Covariate(name if short in [c.name for c in found] else short, column, origin))
-        by_term[_without_treatment(term, design.treatment)].append(found[-1])
+        covariate = Covariate(name if short in names else short, column, origin)
+        names.add(covariate.name)
+        by_term[_without_treatment(term, design.treatment)].append(covariate)
     return [c for term, own in by_term.items() for c in (*_reference(design, term, own), *own)]
+
+
+def find_factors(design: Design) -> list[str]:
+    """The data's columns that enter as factors of three levels or more, the finest first."""
+    columns = [_column(term) for term, width in Counter(design.terms).most_common() if width > 1]
+    return [name for name in columns if name in design.columns and name != design.treatment]
 
 
 def independent_columns(covariates: list[Covariate], group: Array) -> tuple[Array, list[int]]:
@@ -76,6 +87,11 @@ def _without_treatment(name: str, treatment: str) -> str:
     return re.sub(rf"^{factor}:|:{factor}(?=:|$)", "", name)
 
 
+def _column(term: str) -> str:
+    """`site` from `C(site)` or `C(site, Sum)`."""
+    return re.sub(r"^C\((?:`(.*?)`|([^,]*?))(?:,[^:]*)?\)$", r"\1\2", term)
+
+
 def _reference(design: Design, term: str, dummies: list[Covariate]) -> list[Covariate]:
     """The level that has no dummy: it can be out of balance, or absent from an arm, like any."""
     if len(dummies) < 2 or ":" in term:
@@ -88,6 +104,6 @@ def _reference(design: Design, term: str, dummies: list[Covariate]) -> list[Cova
         rest &= ~on
     if not rest.any():
         return []
-    column = re.sub(r"^C\(`?(.*?)`?\)$", r"\1", term)
+    column = _column(term)
     label = design.rows.data[column].iloc[rest.argmax()] if column in design.columns else "other"
     return [Covariate(f"{term}[{label}]", rest - rest.mean(), float(rest.mean()))]

@@ -163,7 +163,7 @@ def fewest_in_use(matches: Matches, arm: Array) -> int:
 
 
 def abadie_imbens_se(
-    matches: Matches, effects: Array, among: Array, variances: Array, correction: Correction | None
+    matches: Matches, effects: Array, variances: Array, correction: Correction | None, among: Array
 ) -> float:
     """The standard error of the mean effect `among` some units, as an estimate for a population.
 
@@ -181,7 +181,7 @@ def abadie_imbens_se(
     return float(np.sqrt(variance) / among.sum())
 
 
-def paired_se(matches: Matches, effects: Array, among: Array, arm: Array) -> float:
+def paired_se(matches: Matches, effects: Array, arm: Array, among: Array) -> float:
     """The standard error from the spread between pairs, which share no units."""
     own = np.where(among, effects, 0)
     by_pair = ((own + matches.mean(own)) / np.maximum(among + matches.mean(among), 1))[arm == 1]

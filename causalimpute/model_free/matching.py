@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -219,18 +220,13 @@ class Matching(Reported):
         imputed = matches.mean(residuals) + np.choose(1 - arm, fits)
         effects, self._imputed = (2 * arm - 1) * (shifted - imputed), imputed + y.min()
 
-        error: Callable[[Array], float]
         if search is None:
-            df, error = (
-                int(self._found.sum()) / 2 - 1,
-                lambda s: paired_se(matches, effects, s, arm),
-            )
+            df = int(self._found.sum()) / 2 - 1
+            error = partial(paired_se, matches, effects, arm)
         else:
+            df = math.inf
             variances = search.variances(residuals, arm, matches.uses(self._found) > 0)
-            df, error = (
-                math.inf,
-                lambda s: abadie_imbens_se(matches, effects, s, variances, correction),
-            )
+            error = partial(abadie_imbens_se, matches, effects, variances, correction)
 
         def average(name: str) -> MatchedEffect:
             among = self._among(name)

@@ -21,7 +21,7 @@ from causalimpute.exceptions import (
     check_coverage,
     check_number,
 )
-from causalimpute.model_free.assignments import read_scheme
+from causalimpute.model_free.assignments import blocks_in_formula, read_scheme
 from causalimpute.model_free.experiment import completed_table, describe, read_two_arms
 from causalimpute.model_free.inversion import invert
 from causalimpute.model_free.statistics import NAMES, Function, Null, Statistic
@@ -68,7 +68,8 @@ def randomization_test(
     alternative
         ``"two-sided"`` (twice the smaller tail), ``"greater"`` or ``"less"``.
     blocks
-        The column or columns within whose groups treatment was assigned, such as pairs.
+        The column or columns within whose groups treatment was assigned, such as pairs. By
+        default the formula's factor with the most levels, if it has three or more.
     clusters
         The column or columns whose groups were assigned whole.
     draws
@@ -107,6 +108,8 @@ def randomization_test(
     design = read_two_arms(formula, data, options, "blocks= or clusters=")
     if effect:
         _refuse_binary(design, "Test effect=0")
+    if blocks is None:
+        blocks = blocks_in_formula(design, clusters)
     scheme = read_scheme(design.rows, blocks, clusters, draws, as_seed(random_seed))
     with serial_blas():
         prepared = Statistic(statistic, design, scheme, progressbar)

@@ -328,3 +328,15 @@ def test_refusals(formula, options, message):
     data = SIX.assign(pair=[0, 1, 2] * 2, got=SIX.t, gap=[1, 2, 3, 1, 2, None])
     with pytest.raises(ci.CausalImputeError, match=message):
         ci.randomization_test(formula, data, **options)
+
+
+def test_blocks_named_in_the_formula_are_kept():
+    gaps = np.array([1.2, -0.3, 0.8, 2.1, 0.4, -0.6, 1.5, 0.9])
+    data = pd.DataFrame({"pair": np.repeat(np.arange(8), 2), "t": [1, 0] * 8})
+    data["y"] = 3 * data.pair + data.t * gaps[data.pair]
+    signs = stats.permutation_test((gaps,), np.mean, permutation_type="samples")
+    assert ci.randomization_test("y ~ t + C(pair)", data).pvalue == pytest.approx(signs.pvalue)
+    # Blocks hold whole clusters, so a factor that divides them is only a covariate.
+    rooms = pd.concat([data.assign(room=data.index, seat=seat) for seat in "abcdefghi"])
+    test = ci.randomization_test("y ~ t + seat + C(pair)", rooms, clusters="room")
+    assert test.pvalue == pytest.approx(signs.pvalue)
