@@ -1,6 +1,7 @@
 """A report's text as LaTeX or Markdown. pandas lays out the tables."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -9,10 +10,21 @@ import pandas as pd
 # pandas' own escaping leaves <, > and |, which LaTeX's default font prints as other signs.
 _LATEX_NAMES = {"\\": "backslash", "~": "asciitilde", "^": "asciicircum", "`": "asciigrave"}
 _LATEX_NAMES |= {"<": "less", ">": "greater", "|": "bar"}
+# pdfLaTeX stops at these signs. Accented letters and other scripts are left to the document.
+_MATHS = {"≤": r"\leq", "≥": r"\geq", "≠": r"\neq", "≈": r"\approx", "∞": r"\infty"}
+_MATHS |= {"\N{MINUS SIGN}": "-", "\N{MICRO SIGN}": r"\mu"}
+_SMALL_GREEK = {
+    letter: unicodedata.name(letter).split()[-1].lower().replace("lamda", "lambda")
+    for letter in "αβγδεζηθικλμνξπρστυφχψω"
+}
+_MATHS |= {letter: f"\\{name}" for letter, name in _SMALL_GREEK.items()}
+_MATHS |= {letter: f"\\{_SMALL_GREEK[letter.lower()].title()}" for letter in "ΓΔΘΛΞΠΣΦΨΩ"}
+_NEGATIVE = re.compile(r"(?<![^\s(])-(?=\d|inf\b)")
 _LATEX = str.maketrans(
     {sign: f"\\{sign}" for sign in "&%$#_{}"}
     | {sign: f"\\text{name}{{}}" for sign, name in _LATEX_NAMES.items()}
     | {sign: f"{{{sign}}}" for sign in "[*"}  # after the end of a row, these would be its options
+    | {sign: f"\\ensuremath{{{command}}}" for sign, command in _MATHS.items()}
 )
 # An underscore between letters, as in r_hat, is never emphasis.
 _MARKDOWN = re.compile(r"[\\`*\[\]<|$~&#]|(?<![^\W_])_|_(?![^\W_])|^>|^[-+](?= )")
@@ -51,7 +63,8 @@ def _tabular(table: Cells) -> str:
 
 
 def _latex_text(text: str) -> str:
-    return re.sub("-(?=-)", "-{}", " ".join(text.split()).translate(_LATEX))
+    text = _NEGATIVE.sub("\N{MINUS SIGN}", " ".join(text.split()))
+    return re.sub("-(?=-)", "-{}", text.translate(_LATEX))
 
 
 def markdown(

@@ -41,11 +41,18 @@ def test_markdown_renders_as_the_text_typed(text):
 @example("[0,1)--*")
 def test_latex_has_no_command_of_the_users(text):
     row = report_of(text).to_latex(bare=True).splitlines()[-3]
-    cell = row.removesuffix(r" & 1.5 \\")
+    cell = row.removesuffix(r" & 1.5 \\").replace(r"\ensuremath{-}", "-")
     assert not re.search(
         r"[\\&%$#_^~<>|`]|--|^[\[*]", re.sub(r"\\text\w+\{\}|\\[&%$#_{}]", "x", cell)
     )
     assert len(re.sub(r"\\text\w+\{\}|\\.|\{.\}", "x", cell.replace("-{}", "-"))) == len(text)
+
+
+def test_latex_sets_signs_and_greek_letters_as_mathematics():
+    table = pd.DataFrame({"TNF-α ≥ 5 µg": [-1.5], "Δλ": ["(-2, 1e-07)"]}, ["Zürich"])
+    latex = Report("", {}, {"": table}).to_latex(bare=True).replace(r"\ensuremath", "")
+    assert r"TNF-{\alpha} {\geq} 5 {\mu}g & {\Delta}{\lambda}" in latex
+    assert "Zürich & {-}1.5 & ({-}2, 1e-07)" in latex
 
 
 def test_every_report_goes_to_latex_markdown_and_a_frame(fits, nsw):
