@@ -26,10 +26,6 @@ class Loo:
     draws: int
     unreliable: int  # units whose Pareto k is past `good_k`
 
-    @property
-    def se(self) -> float:
-        return float(np.sqrt(self.count.sum() * np.cov(self.elpd, fweights=self.count)))
-
 
 def good_k(draws: int) -> float:
     """The largest Pareto k at which this many draws can be trusted."""
@@ -41,13 +37,14 @@ def loo(model: OutcomeModel) -> Loo:
 
     rows = model.design.rows
     seen = np.flatnonzero(~np.isnan(rows.y))
-    first, same = rows.units.take(seen).distinct(rows.arm[seen], rows.recorded[seen])
+    first, code, _ = rows.alike
+    first, same = np.unique(first[code[seen]], return_inverse=True)
     draws = max(_VALUES_WANTED // len(first), _LEAST_DRAWS)
     model = model.thin(math.ceil(draws / model.chains))
     even = _EVEN_WEIGHTS if len(first) > _ALWAYS_SMOOTHED else 1 + 1e-6
 
     def work(block: slice) -> Array:
-        density = pointwise_log_likelihood(model, seen[first[block]])
+        density = pointwise_log_likelihood(model, first[block])
         least = density.min(axis=1)
         with np.errstate(all="ignore"):
             weights = np.exp(least[:, None] - density)  # the largest of each unit's is 1
@@ -72,16 +69,20 @@ def rank(results: list[Loo]) -> pd.DataFrame:
     gaps = pointwise - pointwise[elpd.argmax()]
     columns = {
         "elpd": elpd,
-        "se": [result.se for result in results],
+        "se": _errors_of_sums(pointwise, count),
         "p": [result.p for result in results],
         "elpd_diff": gaps @ count,
-        "dse": np.sqrt(count.sum() * np.diag(np.cov(gaps, fweights=count, ddof=0))),
+        "dse": _errors_of_sums(gaps, count),
         "weight": _stacking_weights(pointwise, count / count.sum()),
         "high_k": [result.unreliable for result in results],
     }
     table = pd.DataFrame(columns).sort_values("elpd", ascending=False, kind="stable")
     table.insert(0, "rank", range(len(table)))
     return table
+
+
+def _errors_of_sums(pointwise: Array, count: Array) -> Array:
+    return np.sqrt(count.sum() * np.diag(np.cov(pointwise, fweights=count)))
 
 
 def _stacking_weights(pointwise: Array, share: Array) -> Array:
