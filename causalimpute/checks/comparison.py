@@ -80,7 +80,7 @@ def _refuse_other_data(names: str, one: Design, other: Design) -> None:
         raise CausalImputeError(
             f"{names} count different units in their rows. Give both the same weights= or trials=."
         )
-    y, other_y = one.rows.y[seen[0]], other.rows.y[seen[1]]
+    y, other_y = one.rows.recorded[seen[0]], other.rows.recorded[seen[1]]
     if np.abs(y - other_y).max() > 1e-9 * np.ptp(y):
         raise CausalImputeError(
             f"{names} have different outcomes ({one.outcome} and {other.outcome}, whose values "
@@ -120,7 +120,7 @@ class Comparison(Reported):
         """Each model's shortfall from the best, beside its effect."""
         caveat = "Mixes densities with probabilities" if self._mixed else ""
         ranking = self._ranking.set_index("model")
-        return plot_comparison(ranking, self._effect_table(prob), self._label, caveat)
+        return plot_comparison(ranking, self._effect_table(prob), self._label, caveat, prob)
 
     @property
     def _mixed(self) -> bool:

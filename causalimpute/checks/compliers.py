@@ -70,7 +70,7 @@ class Compliers(Reported):
         most = _MOST_PLOTTED * 2 // max(len(self._strata), 2)
         shown = np.argsort(-np.abs(np.median(gaps[:, 0], axis=0)), kind="stable")[:most]
         labels = [self._strata, [self._names[j] for j in shown]]
-        index = pd.MultiIndex.from_product(labels, names=["stratum", "covariate"])
+        index = pd.MultiIndex.from_product(labels, names=[None, "covariate"])
         summaries = _summaries(gaps[..., shown].reshape(len(gaps), -1), prob)
         frame = pd.DataFrame(summaries, index, ["mean", "lower", "upper"])
         label = "Difference from everyone's mean, in SDs"

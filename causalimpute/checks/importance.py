@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from causalimpute.arrays import Array, generator, mean_and_interval
+from causalimpute.display.canvas import caption
 from causalimpute.display.forest import plot_forest
 from causalimpute.display.report import Report, Reported, interval_names
 from causalimpute.exceptions import CausalImputeError, check_coverage
@@ -56,8 +57,9 @@ class Importance(Reported):
         frame = self._frame.loc[pd.MultiIndex.from_product([surfaces, covariates])]
         label = f"SD that the covariate accounts for, on {self._scale}"
         title = f"What moves {self._outcome}"
-        frame = frame.rename_axis(["part", None])
-        return plot_forest(frame, title, label, 0.0, ax, by_colour=True)
+        ax = plot_forest(frame.rename_axis([None, None]), title, label, 0.0, ax, by_colour=True)
+        caption(ax, f"Posterior means and {100 * self._prob:g}% intervals.")
+        return ax
 
     def _report(self) -> Report:
         names = interval_names(self._prob)

@@ -19,6 +19,7 @@ from causalimpute.design.weights import stand_ins
 from causalimpute.display.balance import plot_balance
 from causalimpute.display.regression_lines import plot_regression_lines
 from causalimpute.display.report import Report, Reported
+from causalimpute.effects.contrasts import mean_label
 from causalimpute.effects.support import ESTIMANDS
 from causalimpute.exceptions import CausalImputeError, listing, unknown
 from causalimpute.model_free.balance import balance_table
@@ -186,12 +187,8 @@ class Overlap(Scores, Reported):
         # An arm in which the covariate is constant has no slope of its own.
         separate = products / np.where(squares, squares, np.nan)
         single = products.sum() / (squares.sum() or np.nan)
-        axes = (name, self._design.outcome)
-        return plot_regression_lines(points, self._labels, single, separate, axes, ax)
-
-    @property
-    def _labels(self) -> list[str]:
-        return [f"{self._design.treatment} = {arm}" for arm in self._design.arms]
+        outcome = mean_label(self._design) + ": pseudo-values" * (rows.follow_up is not None)
+        return plot_regression_lines(points, self._labels, single, separate, (name, outcome), ax)
 
     def _balance(self) -> list[pd.DataFrame]:
         rows = self._design.rows
@@ -227,10 +224,8 @@ class Overlap(Scores, Reported):
         facts = describe(design) | {"Extrapolated": extrapolated}
         tables, notes = self._score_report()
         if self.allocation is not None:
-            tables, notes = (
-                {"Arm": self.allocation.sizes} | tables,
-                [self.allocation.verdict, *notes],
-            )
+            tables = {"Arm": self.allocation.sizes} | tables
+            notes.insert(0, self.allocation.verdict)
         if not self._covariates:
             notes.append("The formula has no covariates to compare.")
             return Report("Overlap", facts, tables, notes)

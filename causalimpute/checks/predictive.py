@@ -185,8 +185,9 @@ class Check(Reported):
 
     def plot(self, *, prob: float = 0.95) -> Figure:
         """Each arm's distribution and upper tail against the replications; below, the effects."""
-        effects, count, design = self._effect_table(prob), len(_STATISTICS), self._design
-        arms = {}
+        effects = self.effects(prob).rename(columns={"estimate": "mean"})
+        effects = effects.set_index(["arm", "method"]).rename_axis(["arm", None])
+        count, design, arms = len(_STATISTICS), self._design, {}
         for arm in self._arms:
             columns = slice(0, 1) if self._family.binary else slice(count, None)
             shares = (arm.ranks + 0.5) / arm.size
@@ -208,8 +209,8 @@ class Check(Reported):
             name = "Difference within sites" if assignment.sites else "Difference in means"
         return f"{name}, {'CR2' if assignment.sampled else 'HC2'}"
 
-    def _effect_table(self, prob: float) -> pd.DataFrame:
-        table = self.effects(prob)
+    def _effect_table(self) -> pd.DataFrame:
+        table = self.effects()
         if len(self._arms) > 2:
             table["method"] = [
                 f"{arm}: {method}" for arm, method in table[["arm", "method"]].values
@@ -227,7 +228,7 @@ class Check(Reported):
                 **{"P(>observed)": rows["prob_above"], "": np.where(rows["misfit"], verdict, "")}
             )
         title = effect_label(design)
-        tables[title[0].upper() + title[1:]] = self._effect_table(0.95).rename(columns=ends)
+        tables[title[0].upper() + title[1:]] = self._effect_table().rename(columns=ends)
         if missed := [s for s in _STATISTICS if s in set(frame["statistic"][frame["misfit"]])]:
             notes.append(
                 f"The model does not reproduce: {', '.join(missed)}. Finite-sample quantile and "

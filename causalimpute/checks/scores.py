@@ -53,9 +53,8 @@ class Scores:
 
     def plot_scores(self, ax: Axes | None = None, *, arm: Any = None) -> Axes:
         """Each assigned arm's distribution of the chance of treatment, or of `arm`."""
-        design, (chosen, found) = self._design, self._by_arm(arm, "plot_scores")
-        labels = [f"{design.treatment} = {label}" for label in design.arms]
-        return plot_scores(found, labels, labels[chosen], ax)
+        chosen, found = self._by_arm(arm, "plot_scores")
+        return plot_scores(found, self._labels, self._labels[chosen], ax)
 
     def weights(self, estimand: str = "ate", *, arm: Any = None) -> pd.Series:
         """Each unit's weight for ``"ate"``, ``"att"`` or ``"atc"``, with a mean of one by arm.
@@ -83,6 +82,10 @@ class Scores:
                 support = Support.of(design, target_of(name, k, 0))
                 tables[label] = pd.DataFrame(vars(support), arm_index(design))
         return pd.concat(tables, names=["estimand", "arm"])
+
+    @property
+    def _labels(self) -> list[str]:
+        return [f"{self._design.treatment} = {arm}" for arm in self._design.arms]
 
     @property
     def _estimands(self) -> tuple[str, ...]:

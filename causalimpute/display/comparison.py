@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from causalimpute.display.canvas import new_panels
+from causalimpute.display.canvas import add_panels, caption, new_figure
 from causalimpute.display.forest import plot_forest
 
 if TYPE_CHECKING:
@@ -14,14 +14,16 @@ if TYPE_CHECKING:
 
 
 def plot_comparison(
-    ranking: pd.DataFrame, effects: pd.DataFrame, label: str, caveat: str
+    ranking: pd.DataFrame, effects: pd.DataFrame, label: str, caveat: str, prob: float
 ) -> Figure:
-    figure, panels = new_panels(1, 2, 9.6, 1.7 + 0.3 * min(len(effects), 40))
+    figure = new_figure(9.6, 1.7 + 0.3 * min(len(effects), 40))
+    ((left, right),) = add_panels(figure, 1, 2)
     gap, reach = ranking["elpd_diff"], 2 * ranking["dse"]
     gaps = pd.DataFrame({"mean": gap, "lower": gap - reach, "upper": gap + reach})
     title = "Leave-one-out prediction" + (f"\n({caveat.lower()})" if caveat else "")
-    plot_forest(gaps, title, "elpd less the best model's, ± 2 standard errors", 0, panels[0, 0])
-    plot_forest(effects, "Population ATE", label, 0, panels[0, 1])
-    for panel in panels.flat:
-        panel.set(ylabel="", ymargin=0.2)
+    plot_forest(gaps.rename_axis(None), title, "elpd less the best model's", 0, left)
+    caption(left, "Lines: two standard errors either way.")
+    unnamed = effects.rename_axis([None] * effects.index.nlevels)
+    plot_forest(unnamed, "Population ATE", label, 0, right)
+    caption(right, f"Posterior means and {100 * prob:g}% intervals.")
     return figure

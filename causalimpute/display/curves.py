@@ -11,6 +11,7 @@ import pandas as pd
 from causalimpute.arrays import Array
 from causalimpute.display.canvas import (
     caption,
+    label_axes,
     legend,
     literal,
     one_panel,
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 MOST_CURVES = 10  # as many as there are colours
 _FEWEST_FOR_A_BAND = 10
+_LETTERS_ACROSS, _SHORTEST_LINE = 50, 10
 
 
 def plot_levels(
@@ -35,11 +37,13 @@ def plot_levels(
         bars.append(ax.bar(x, own["mean"], width, alpha=0.75))
         ax.vlines(x, own["lower"], own["upper"], color="0.2", linewidth=1)
     names = [literal(level) for level in levels]
-    ax.set_xticks(position, names)
-    if max(map(len, names)) * len(names) > 70:
+    room, words = _LETTERS_ACROSS // len(names), " ".join(names).split()
+    if room >= min(max(map(len, names)), max([_SHORTEST_LINE, *map(len, words)])):
+        ax.set_xticks(position, [literal(level, room) for level in levels])
+    else:
         ax.set_xticks(position, names, rotation=30, ha="right")
     _annotate(ax, frame, bars, title, label, null)
-    caption(ax, f"Lines: {100 * prob:g}% intervals")
+    caption(ax, f"Lines: {100 * prob:g}% intervals.")
     return ax
 
 
@@ -67,7 +71,7 @@ def plot_curves(
     if null is None and frame["mean"].between(0, 1).all():
         ax.set_ylim(0, 1.02)
     marks = f"{'Bands' if banded else 'Bars'}: {100 * prob:g}% intervals"
-    caption(ax, marks + ("; thin steps: Kaplan-Meier, unadjusted" if steps else ""))
+    caption(ax, marks + ("; thin steps: Kaplan-Meier, unadjusted." if steps else "."))
     return ax
 
 
@@ -83,6 +87,6 @@ def _annotate(
     *others, along = map(str, frame.index.names)
     if others:
         names = row_labels(frame.index.droplevel(-1)[:: len(frame) // len(marks)])
-        legend(ax, marks, names, ", ".join(others), beside=len(marks) > 3)
-    ax.set(title=literal(title), xlabel=literal(along), ylabel=literal(label))
+        legend(ax, marks, names, ", ".join(others))
     reference_line(ax, null, vertical=False)
+    label_axes(ax, title, along, label)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ import pandas as pd
 from causalimpute.arrays import Array
 from causalimpute.display.canvas import (
     caption,
+    label_axes,
     legend,
     literal,
     one_panel,
@@ -48,33 +49,32 @@ def plot_forest(
     if by_colour and frame.index.nlevels == 1:
         by_colour, overall = False, None
     if len(frame) > _MOST_NAMED:
-        ax = _ranked(frame, one_panel(ax, height=4.6))
+        rows_are = _ranked(frame, ax := one_panel(ax, height=4.6))
     else:
         rows = len(frame) + (0 if overall is None else len(overall) + 1)
         ax = one_panel(ax, height=1.6 + (0.26 if "text" in frame else 0.2) * rows)
-        _named(frame, overall, by_colour, ax)
+        rows_are = _named(frame, overall, by_colour, ax)
     if overall is not None and len(overall) == 1:
         ax.axvline(overall["mean"].item(), color="0.3", linewidth=0.8, linestyle=":", zorder=0)
         if len(frame) > _MOST_NAMED:
             caption(ax, f"Dotted: all units, {overall['text'].item()}.")
     reference_line(ax, null, vertical=True)
-    ax.locator_params(axis="x", nbins=5)  # names and estimates leave the axis short
-    ax.title.set_text(literal(title))  # which keeps the room left for a legend
-    ax.set_xlabel(literal(label))
-    return ax
+    return label_axes(ax, title, label, rows_are)
 
 
 def cut_widest(ax: Axes, frame: pd.DataFrame, null: float | None) -> None:
     """Keep a tiny subgroup's interval from squeezing all the others into dots."""
     width = frame["upper"] - frame["lower"]
     typical = width.quantile(0.5, "lower")
-    if typical > 0 and not (kept := width <= _FAR_WIDER * typical).all():
+    if typical > 0 and (width > _FAR_WIDER * typical).any():
+        kept = width <= _FAR_WIDER * typical
         ends = [*frame["lower"][kept], *frame["upper"][kept], *([] if null is None else [null])]
         ax.set_xlim(min(ends) - 0.1 * np.ptp(ends), max(ends) + 0.1 * np.ptp(ends))
         caption(ax, "The widest intervals run off the axis.")
 
 
-def _named(frame: pd.DataFrame, overall: pd.DataFrame | None, by_colour: bool, ax: Axes) -> None:
+def _named(frame: pd.DataFrame, overall: pd.DataFrame | None, by_colour: bool, ax: Axes) -> str:
+    """Draw the rows, and return what they are."""
     keys, pieces = [""], [frame]
     if by_colour:
         keys = list(frame.index.unique(0))
@@ -88,7 +88,7 @@ def _named(frame: pd.DataFrame, overall: pd.DataFrame | None, by_colour: bool, a
         lines += ax.plot(piece["mean"], position, "o", markersize=4, zorder=3)
         colour = lines[-1].get_color()
         ax.hlines(position, piece["lower"], piece["upper"], colour, linewidth=1.6, alpha=0.6)
-        _mark_modelled(ax, piece, position)
+        _mark_modelled(ax, piece, position, colour)
         texts |= dict(zip(position, piece.get("text", ())))
         if overall is not None:
             row, colour = overall.iloc[i], colour if by_colour else "0.15"
@@ -108,7 +108,7 @@ def _named(frame: pd.DataFrame, overall: pd.DataFrame | None, by_colour: bool, a
         sizes = [*first["units"], first["units"].sum()]
         names = [f"{name}  (n = {size:,})" for name, size in zip(names, sizes)]
     ax.set_yticks([*centres, *[-1.3] * whole], names)
-    ax.set(ylabel=literal(", ".join(map(str, levels))), ylim=(-0.6 - 1.3 * whole, len(first) - 0.4))
+    ax.set_ylim(-0.6 - 1.3 * whole, len(first) - 0.4)
     if texts:
         right = ax.secondary_yaxis("right")
         right.set_yticks(list(texts), [literal(text) for text in texts.values()], fontsize="small")
@@ -116,20 +116,19 @@ def _named(frame: pd.DataFrame, overall: pd.DataFrame | None, by_colour: bool, a
         right.spines["right"].set_visible(False)
     if by_colour:
         name = frame.index.names[0]
-        legend(
-            ax, lines, [f"{name} = {key}" for key in keys], columns=min(len(keys), 4), above=True
-        )
+        legend(ax, lines, [f"{name} = {key}" if name else key for key in keys], above=True)
+    return ", ".join(map(str, levels))
 
 
-def _mark_modelled(ax: Axes, frame: pd.DataFrame, position: Array) -> None:
+def _mark_modelled(ax: Axes, frame: pd.DataFrame, position: Array, colour: Any) -> None:
     if "source" in frame and (modelled := (frame["source"] == "model").to_numpy()).any():
         centres = frame["mean"][modelled], position[modelled]
-        ax.plot(*centres, "o", markersize=5, color="C3", markerfacecolor="white", zorder=4)
+        ax.plot(*centres, "o", markersize=5, color=colour, markerfacecolor="white", zorder=4)
         caption(ax, "Hollow: from the model, not from the subgroup alone.")
 
 
-def _ranked(frame: pd.DataFrame, ax: Axes) -> Axes:
-    """A level with few labels, such as the arm, has a ranking and a colour for each."""
+def _ranked(frame: pd.DataFrame, ax: Axes) -> str:
+    """As `_named`. A level with few labels, such as the arm, has a ranking and colour for each."""
     names, pieces = list(frame.index.names), [("", frame)]
     counts = [len(frame.index.unique(level)) for level in range(len(names))]
     split = int(np.argmin(counts)) if len(names) > 1 and min(counts) <= _MOST_COLOURS else None
@@ -143,8 +142,7 @@ def _ranked(frame: pd.DataFrame, ax: Axes) -> Axes:
         lines += ax.plot(piece["mean"], rank, "o", markersize=2.5, zorder=3)
         colour = lines[-1].get_color()
         ax.hlines(rank, piece["lower"], piece["upper"], colour, linewidth=0.7, alpha=0.3)
-        _mark_modelled(ax, piece, rank)
+        _mark_modelled(ax, piece, rank, colour)
     if split is not None:
-        legend(ax, lines, [key for key, _ in pieces], str(names.pop(split) or ""), beside=True)
-    ax.set_ylabel(literal(", ".join([*(str(name) for name in names if name), "ranked"])))
-    return ax
+        legend(ax, lines, [key for key, _ in pieces], str(names.pop(split) or ""))
+    return ", ".join([*(str(name) for name in names if name), "ranked"])

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from causalimpute.arrays import Array
-from causalimpute.display.canvas import legend, literal, one_panel, row_labels
+from causalimpute.display.canvas import label_axes, legend, literal, one_panel, row_labels
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -59,9 +59,8 @@ def plot_missing_outcomes(
                     lw=0.8,
                 )
     ax.set_yticks(np.arange(len(units))[::-1], [literal(text) for text in row_labels(units)])
-    ax.set(title=literal(title), xlabel=literal(outcome), ylabel="unit")
     ax.set_ylim(-0.4, len(units))
     order = [f"{name}, {kind}" for kind in ("imputed", "observed") for name in arms]
     names = [name for name in order if name in handles]
-    legend(ax, [handles[name] for name in names], names, beside=True)
-    return ax
+    legend(ax, [handles[name] for name in names], names)
+    return label_axes(ax, title, outcome, units.name or "unit")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from causalimpute.display.canvas import caption, one_panel, set_scale
+from causalimpute.display.canvas import caption, label_axes, one_panel, set_scale
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -20,10 +20,8 @@ def plot_plan(
     ax.plot([0, size, size], [power, power, 0], color="0.55", linewidth=0.8, linestyle=":")
     ax.plot(size, power, "o", color=line.get_color())
     ax.annotate(f"{size:,} units", (size, power), (8, -12), textcoords="offset points")
-    ax.set(title=title, xlabel="Units in both arms", ylabel=str(curve.name).capitalize())
     ax.set(xlim=(0, curve.index[-1]), ylim=(0, 1.02))
-    ax.locator_params(axis="x", nbins=6)
     ax.xaxis.set_major_formatter("{x:,.0f}")
     set_scale(ax, "percent", vertical=True)
     caption(ax, f"The chance that {success}.")
-    return ax
+    return label_axes(ax, title, "Units in both arms", str(curve.name).capitalize())

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from causalimpute.display.canvas import legend, literal, one_panel
+from causalimpute.display.canvas import label_axes, legend, literal, one_panel
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -28,8 +28,7 @@ def plot_power(frame: pd.DataFrame, threshold: float, ax: Axes | None) -> Axes:
     ax.axhline((shown["kind"] == "estimand").sum() - 0.5, color="0.3", linewidth=0.8)
     ax.set_yticks(rows, [literal(name) for name in shown["quantity"]])
     ax.grid(axis="y", color="0.88", linewidth=0.5)
-    ax.set(xlabel="Sensitivity to power scaling", ylim=(len(shown) - 0.5, -0.5))
-    if len(shown) < len(frame):
-        ax.set_title(f"{len(shown)} of {len(frame):,} quantities", loc="left")
-    legend(ax, handles, ["Prior", "Likelihood", "Threshold"], beside=True)
-    return ax
+    ax.set_ylim(len(shown) - 0.5, -0.5)
+    legend(ax, handles, ["Prior", "Likelihood", "Threshold"])
+    title = f"{len(shown)} of {len(frame):,} quantities" * (len(shown) < len(frame))
+    return label_axes(ax, title, "Sensitivity to power scaling", "")

@@ -9,7 +9,14 @@ import numpy as np
 import pandas as pd
 
 from causalimpute.arrays import Array
-from causalimpute.display.canvas import legend, literal, new_panels, reference_line
+from causalimpute.display.canvas import (
+    add_panels,
+    caption,
+    label_axes,
+    legend,
+    new_figure,
+    reference_line,
+)
 from causalimpute.display.forest import plot_forest
 
 if TYPE_CHECKING:
@@ -29,29 +36,23 @@ def plot_check(
     An arm has the shares of units below some order statistics, those statistics as observed, and
     a row of them for each replication. If `binary`, its one statistic is the mean.
     """
-    heights = [2.5] * len(arms) + [1.0 + 0.25 * len(effects)]
-    figure, _ = new_panels(1, 1, 6.8 if binary else 9.0, sum(heights))
-    figure.clear()
-    grid = figure.add_gridspec(2, 1, height_ratios=[sum(heights[:-1]), heights[-1]])
-    top, bottom = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
-    panels = top.subplots(len(arms), 1 if binary else 2, squeeze=False, sharex="col")
-    for row, (title, (shares, observed, replicated)) in zip(panels, arms.items()):
+    heights = [2.6 * len(arms), 1.2 + 0.25 * len(effects)]
+    figure = new_figure(6.8 if binary else 9.0, sum(heights))
+    top, bottom = figure.subfigures(2, 1, squeeze=False, height_ratios=heights).flat
+    panels = add_panels(top, len(arms), 1 if binary else 2, sharex="col")
+    for i, (title, (shares, observed, replicated)) in enumerate(arms.items()):
+        row, outcome = panels[i], labels[0] * (i == len(arms) - 1)
         if binary:
             handles = _rates(row[0], observed[0], replicated[:, 0])
         else:
             handles = _distribution(row[0], row[1], shares, observed, replicated, prob)
-            row[1].set_title(literal(f"{title}: upper tail"))
-        row[0].set_title(literal(title))
-    names = ["Observed", "Replicated" if binary else f"Replicated, {100 * prob:g}% band"]
-    legend(panels[0, 0], handles, names)
-    for panel in panels[-1]:
-        panel.set_xlabel(literal(labels[0]))
-        panel.locator_params("x", nbins=5)
-    forest = bottom.subplots()
-    plot_forest(effects.rename(columns={"estimate": "mean"}), "", labels[1], 0, forest)
-    forest.set_ylim(-0.6, len(effects) - 0.4)
-    for panel in (*panels.flat, forest):
-        panel.spines[["top", "right"]].set_visible(False)
+            label_axes(row[1], "Its upper tail", outcome, "Share of units above")
+        label_axes(row[0], title, outcome, "Replications" if binary else "Share of units below")
+    names = ["Observed", "Replicated" + f": median and {100 * prob:g}% band" * (not binary)]
+    top.legend(handles, names, loc="outside upper center", ncols=2, frameon=False)
+    forest = add_panels(bottom, 1, 1)[0, 0]
+    plot_forest(effects, "", labels[1], 0, forest, by_colour=True)
+    caption(forest, f"Estimates and {100 * prob:g}% intervals.")
     return figure
 
 
@@ -62,7 +63,7 @@ def _rates(ax: Axes, observed: float, replicated: Array) -> list[Any]:
     width = step * np.ceil((np.ptp(values) / step + 1) / 30)
     edges = np.arange(values[0] - step / 2, values[-1] + width, width)
     bars = ax.stairs(np.histogram(replicated, edges)[0], edges, fill=True, alpha=0.4)
-    ax.set(ylabel="Replications", yticks=[])
+    ax.set_yticks([])
     return [ax.axvline(observed, color="black"), bars]
 
 
@@ -78,8 +79,8 @@ def _distribution(
         band = ax.fill_betweenx(height[kept], lower[kept], upper[kept], alpha=0.3, linewidth=0)
         ax.plot(middle[kept], height[kept], color="C0", linewidth=1)
         (line,) = ax.plot(observed[kept], height[kept], color="black")
-    body.set(ylabel="Share of units below", ylim=(0, 1))
-    tail.set(ylabel="Share of units above", yscale="log")
+    body.set_ylim(0, 1)
+    tail.set_yscale("log")
     return [line, band]
 
 
@@ -93,19 +94,18 @@ def plot_prior_predictive(
 
     `observed` holds evenly spaced quantiles. Without it, `outcomes` are each arm's mean.
     """
-    figure, ((left, right),) = new_panels(1, 2, 9.6, 3.8)
-    lines = _cumulative(left, effects, first_colour=1)
+    figure = new_figure(9.6, 3.8)
+    ((left, right),) = add_panels(figure, 1, 2)
+    _cumulative(left, effects, first_colour=1)  # so that an arm has one colour in both panels
     reference_line(left, 0, vertical=True)
-    if len(lines) > 1:
-        legend(left, lines, effects, labels[2])
     lines, names = _cumulative(right, outcomes, 0), [f"{labels[2]} = {arm}" for arm in outcomes]
     if observed is not None:
         lines += right.plot(observed, np.linspace(0, 1, len(observed)), color="black")
         names.append("Observed")
     legend(right, lines, names)
-    left.set(title="Prior of the ATE", xlabel=literal(labels[0]), ylabel="Probability below")
+    label_axes(left, "Prior of the ATE", labels[0], "Probability below")
     title = "Prior of the mean" if observed is None else "Prior of a unit's outcome"
-    right.set(title=title, xlabel=literal(labels[1]))
+    label_axes(right, title, labels[1], "")
     return figure
 
 
@@ -123,7 +123,5 @@ def _cumulative(ax: Axes, draws: Mapping[Any, Array], first_colour: int) -> list
         ax.set_xticks([*(-ticks if np.nanmin(curves) < 0 else []), 0, *ticks])
         ax.minorticks_off()
         ax.autoscale()
-    else:
-        ax.locator_params("x", nbins=5)
     ax.set_ylim(0, 1)
     return [ax.plot(x, levels, color=f"C{first_colour + i}")[0] for i, x in enumerate(curves)]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from causalimpute.arrays import Array, generator
-from causalimpute.display.canvas import legend, literal, one_panel
+from causalimpute.display.canvas import caption, label_axes, legend, one_panel
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -45,7 +45,6 @@ def plot_regression_lines(
         handles.append(Line2D([], [], color=colour, marker=marker, linestyle=""))
     handles += [Line2D([], [], color="0.25", linestyle=style) for style in ("--", "-", ":")]
     legend(ax, handles, [*labels, "Single regression", "Separate regressions", "Extrapolated"])
-    ax.set(xlabel=literal(names[0]), ylabel=literal(names[1]))
     if any(len(x) > _MOST_POINTS for x, _ in points):
-        ax.set_title(f"At most {_MOST_POINTS:,} points of each arm; lines use all", loc="left")
-    return ax
+        caption(ax, f"At most {_MOST_POINTS:,} points of each arm; the lines use all.")
+    return label_axes(ax, "", *names)

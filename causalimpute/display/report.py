@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from causalimpute.display import markup
+from causalimpute.display.canvas import plain
 
 _WIDTH = 88
 _MOST_ROWS = 80
@@ -138,6 +139,11 @@ def format_number(value: float, unit: float | None = None) -> str:
     return f"{value:z,.{max(places, 0)}f}"
 
 
+def three_digits(value: float) -> str:
+    """For a value of which Monte Carlo error leaves no more worth showing."""
+    return format_number(float(f"{value:.3g}"))
+
+
 def _format(column: str, value: Any, unit: float | None) -> str:
     if isinstance(value, bool | np.bool_) or not isinstance(value, numbers.Real):
         return "" if value is None else str(value)
@@ -166,7 +172,7 @@ def _grid(name: str, table: pd.DataFrame, most: int = _MOST_ROWS) -> markup.Cell
         unit = row.get("sd", row.get("se", width))
         unit = unit if isinstance(unit, float) else None
         rows.append(
-            [f"{part:.6g}" if isinstance(part, float) else str(part) for part in labels]
+            list(map(plain, labels))
             + [_format(column, value, unit) for column, value in zip(columns, values)]
         )
     if len(table) > len(shown):

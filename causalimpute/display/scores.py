@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from causalimpute.arrays import Array
-from causalimpute.display.canvas import caption, legend, literal, one_panel
+from causalimpute.display.canvas import caption, label_axes, legend, one_panel
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -41,8 +41,7 @@ def plot_scores(
     ticks = ticks[:: 1 + len(ticks) // 10]
     ax.set_xticks(special.logit(ticks), [np.format_float_positional(p, 7) for p in ticks])
     ax.yaxis.set_major_formatter(lambda share, _: f"{100 * abs(share):.3g}%")
-    ax.set(xlabel=literal(f"Chance of {chance_of}"), ylabel="Share of the arm")
     if any(((own < _LEAST) | (own > 1 - _LEAST)).any() for own, _ in scores):
-        caption(ax, "The end bar holds all that lie beyond it")
+        caption(ax, "The end bar holds all that lie beyond it.")
     legend(ax, handles[::-1], labels[::-1])
-    return ax
+    return label_axes(ax, "", f"Chance of {chance_of}", "Share of the arm")

@@ -1,4 +1,4 @@
-"""Plots of an estimand across assumptions. Each frame has the columns mean, lower and upper."""
+"""Plots of estimands across assumptions: a panel for each, and the heat map of a grid."""
 
 from __future__ import annotations
 
@@ -9,9 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from causalimpute.display.canvas import literal, new_panels, one_panel
-from causalimpute.display.estimates import described, plot_curves
-from causalimpute.display.forest import plot_forest
+from causalimpute.display.canvas import add_panels, label_axes, literal, new_figure, one_panel
 from causalimpute.display.report import format_number
 from causalimpute.exceptions import CausalImputeError
 
@@ -38,41 +36,13 @@ def draw_panels(
         )
     columns = 2 if count in (2, 4) else 3
     rows = math.ceil(count / columns)
-    figure, panels = new_panels(rows, columns, 4.4 * columns, 0.9 * height * rows)
-    for i, panel in enumerate(panels.flat):
+    figure = new_figure(4.6 * columns, height * rows)
+    for i, panel in enumerate(add_panels(figure, rows, columns).flat):
         if i < count:
             draw(i, panel)
         else:
             panel.remove()
     return figure
-
-
-def plot_sweep(
-    frame: pd.DataFrame, title: str, label: str, null: float | None, ax: Axes, may_log: bool
-) -> None:
-    """A band along the index's first level; with `may_log`, a wide range gets a log axis."""
-    x = frame.index.get_level_values(0)
-    if x.nunique() == 1:  # a band of no width would hide the interval
-        ax.vlines(x, frame["lower"], frame["upper"], alpha=0.6)
-    plot_curves(frame, 0, title, label, null, ax)
-    if may_log and 0 < 30 * x.min() <= x.max():
-        ax.set_xscale("log")
-
-
-def plot_scenarios(
-    frame: pd.DataFrame, title: str, label: str, null: float | None, ax: Axes
-) -> None:
-    """An interval for each row, named by its scenario and rho, and by any trouble with it."""
-    names = [
-        str(row["scenario"])
-        + (f", rho = {row['rho']:.3g}" if "rho" in row else "")
-        + (" (failed)" if row["error"] else "" if row["converged"] else " (not converged)")
-        for row in frame.to_dict("records")
-    ]
-    frame = described(frame, "linear", "mean").set_axis(pd.Index(names, name="scenario"))
-    frame["text"] = frame["text"].where(frame["mean"].notna(), "")
-    plot_forest(frame, title, label, null, ax)
-    ax.set_ylim(len(frame) * -0.03 - 0.5, len(frame) * 1.03 - 0.5)  # a failed row has no marks
 
 
 def plot_heat_map(
@@ -90,15 +60,14 @@ def plot_heat_map(
     elif statistic != "sd" and null is not None and np.nanmin(cells) < null < np.nanmax(cells):
         colours, norm = "RdBu", CenteredNorm(null)
     image = ax.imshow(cells, colours, norm, aspect="auto", origin="lower")
-    ax.figure.colorbar(image, ax=ax, label=literal(key))
+    ax.figure.colorbar(image, ax=ax, label=literal(key, 36))
     for axis, index in ((ax.xaxis, values.columns), (ax.yaxis, values.index)):
         at = np.arange(0, len(index), math.ceil(len(index) / _MOST_TICKS))
         axis.set_ticks(at, [format_number(value) for value in index[at]])
-        axis.set_label_text(literal(index.name))
     if max(cells.shape) <= _MOST_WRITTEN:
         unit = float(np.nanmax(np.abs(cells)))
         for (row, column), value in np.ndenumerate(cells):
             dark = np.dot(image.cmap(norm(value))[:3], [0.3, 0.6, 0.1]) < 0.5
             colour, text = "white" if dark else "black", format_number(value, unit)
             ax.text(column, row, text, ha="center", va="center", color=colour, fontsize=8)
-    ax.set_title(literal(title))
+    label_axes(ax, title, values.columns.name, values.index.name)

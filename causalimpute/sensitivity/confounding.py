@@ -9,20 +9,19 @@ import numpy as np
 import pandas as pd
 
 from causalimpute.arrays import Array
-from causalimpute.display.confounding import plot_confounding
+from causalimpute.display.confounding import add_yardsticks, plot_bias
 from causalimpute.display.report import Report, Reported, format_number
 from causalimpute.effects.contrasts import chosen_pair
 from causalimpute.effects.support import target_of
 from causalimpute.estimate import Estimate
-from causalimpute.exceptions import CausalImputeError, check_choice, check_number
+from causalimpute.exceptions import check_choice
 from causalimpute.fitted import Fitted
+from causalimpute.sensitivity.grids import check_biases, evenly, round_steps
 from causalimpute.sensitivity.tipping import Conclusion, TippingPoint, find_crossings
 from causalimpute.sensitivity.yardsticks import ALL, yardsticks
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-_MOST_BIASES, _SHOWN = 1_000, 11
 
 
 class ConfoundingSensitivity(Reported):
@@ -51,7 +50,7 @@ class ConfoundingSensitivity(Reported):
         check_choice("estimand", name, ["ate", "att", "atc"])
         design = results.outcome_model.design
         chosen, base = chosen_pair(design, arm, versus, "confounding_sensitivity")
-        given = None if biases is None else _check_biases(biases)
+        given = None if biases is None else check_biases("biases", biases)
         effect: Estimate = getattr(results, name)(versus=versus)
         self._effect = effect.sel(arm=design.arms[chosen]) if effect.coords else effect
         self._arms = [f"{design.treatment}={design.arms[k]!r}" for k in (chosen, base)]
@@ -67,14 +66,12 @@ class ConfoundingSensitivity(Reported):
     def _default_biases(self) -> Array:
         """Round steps, in the direction that explains the effect away, and well past doing so."""
         centre = self._effect.median
-        far = max([abs(centre) + np.ptp(self._effect.interval()) / 2, *self._single.abs()]) or 1.0
-        unit = 10 ** np.floor(np.log10(far / 10))
-        step = next(step for step in unit * np.array([1, 2, 2.5, 5, 10]) if step >= far / 10)
-        return np.copysign(step, centre) * np.arange(np.ceil(far / step) + 1) + 0.0
+        far = max([abs(centre) + np.ptp(self._effect.interval()) / 2, *self._single.abs()])
+        return round_steps(np.copysign(far, centre), 10)
 
     def at(self, bias: float) -> Estimate:
         """The effect if the hidden bias is this large."""
-        (size,) = _check_biases([bias])
+        (size,) = check_biases("biases", [bias])
         name = f"{self._effect.name}, bias = {format_number(size)}"
         return replace(self._effect, values=self._effect.values - size, name=name)
 
@@ -114,9 +111,11 @@ class ConfoundingSensitivity(Reported):
 
     def plot(self, ax: Axes | None = None, *, prob: float = 0.95) -> Axes:
         """The effect against the bias, with the tipping point and the largest yardsticks."""
-        title = f"{self._effect.name}: mean and {100 * prob:g}% interval"
-        tipping, label = self.tipping_point(prob=prob).value, self._effect.axis_label
-        return plot_confounding(self._curve.to_frame(prob), tipping, self._single, title, label, ax)
+        frame = self._curve.to_frame(prob).rename_axis("Hidden bias, in the outcome's units")
+        tipping = self.tipping_point(prob=prob).value
+        ax = plot_bias(frame, tipping, self._effect.name, self._effect.axis_label, prob, ax)
+        add_yardsticks(ax, self._single, 1 if self.biases.max() >= -self.biases.min() else -1)
+        return ax
 
     def _report(self) -> Report:
         tipping, effect = self.tipping_point().value, self._effect
@@ -126,8 +125,7 @@ class ConfoundingSensitivity(Reported):
             if tipping is None
             else f"the 95% interval reaches zero at a bias of {format_number(tipping, effect.sd)}",
         }
-        table = self._curve.table()
-        table = table.iloc[np.unique(np.linspace(0, len(table) - 1, _SHOWN).round().astype(int))]
+        table = self._curve.table().iloc[evenly(len(self.biases))]
         tables = {"Bias": table.set_axis([format_number(bias) for bias in table.index])}
         notes = [
             f"The bias is how much higher the outcomes of units with {self._arms[0]} would have "
@@ -153,13 +151,3 @@ class ConfoundingSensitivity(Reported):
                 f"Of {self._covariates:,} covariates, the likeliest {len(sizes)} were tried."
             )
         return notes
-
-
-def _check_biases(biases: Any) -> Array:
-    given = np.ravel(np.array(biases, object))
-    if not 0 < len(given) <= _MOST_BIASES:
-        raise CausalImputeError(f"biases holds from 1 to {_MOST_BIASES:,} numbers.")
-    grid = np.unique([check_number("A bias", bias) for bias in given])
-    if not (np.abs(grid) < 1e100).all():
-        raise CausalImputeError("A bias must be finite, and in the outcome's units.")
-    return grid

@@ -2,7 +2,7 @@
 
 import inspect
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from operator import length_hint, methodcaller
 from typing import Any
@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from causalimpute.arrays import Array, blocks, mean_and_interval
-from causalimpute.display.report import interval_names
+from causalimpute.arrays import Array
+from causalimpute.display.canvas import plain
 from causalimpute.estimate import Estimate
-from causalimpute.exceptions import CausalImputeError, check_coverage, unknown
+from causalimpute.exceptions import CausalImputeError, unknown
 from causalimpute.fitted import Fitted
 from causalimpute.imputation import Imputation
 
@@ -23,6 +23,7 @@ MAX_KEPT_VALUES = 250_000_000
 MAX_RHOS = 10_000
 SUMMARIES = ["mean", "sd", "lower", "upper", "prob_above"]
 _OF_ANY_TARGET = ("ate", "cace", "att", "atc", "ratio", "lift", "odds_ratio", "arm_means", "qte")
+_MOST_TABLES = 12
 _FINITE_SAMPLE = ("share_above", "shares")
 
 
@@ -33,13 +34,27 @@ class Element:
     label: str
     name: str  # of the whole estimand
     coords: Mapping[str, Any]
-    axis_label: str
-    null: float | None
+    example: Estimate  # the whole estimand under one setting
     function: Callable[[Any], Estimate]
     column: int
 
     def draws(self, source: Source) -> Array:
         return self.function(source).columns[:, self.column]
+
+    def across(self, settings: pd.Index, draws: Array, curve: bool = False) -> Estimate:
+        """From draws (settings, draws). It plots as rows, or as a `curve` along the first level."""
+        dim = "x" if curve and len(settings.unique(0)) > 1 else "group"
+        like = self.example
+        return Estimate(
+            draws.T,
+            like.chains,
+            self.label,
+            {dim: settings},
+            like.axis_label,
+            like.null,
+            relative=like.relative,
+            long_tailed=like.long_tailed,
+        )
 
 
 class Estimands:
@@ -95,38 +110,33 @@ class Estimands:
 
     def frame(self, settings: pd.DataFrame, draws: Array, prob: float) -> pd.DataFrame:
         """A row for each setting and element, from draws (settings, elements, draws)."""
-        prob, count = check_coverage(prob), len(self.elements)
-        flat = draws.reshape(-1, draws.shape[2])
-        nulls = np.tile(np.array([e.null for e in self.elements], float), len(settings))
-        summaries = np.concatenate(
-            [_summarise(flat[block], nulls[block], prob) for block in blocks(len(flat), 16)]
-        )
+        frames = [
+            element.across(pd.RangeIndex(len(settings)), draws[:, i]).to_frame(prob)
+            for i, element in enumerate(self.elements)
+        ]
+        summaries = pd.concat(frames).sort_index(kind="stable").reset_index(drop=True)
+        summaries = summaries.reindex(columns=["median"] * ("median" in summaries) + SUMMARIES)
+        count = len(self.elements)
         columns = {name: column.to_numpy().repeat(count) for name, column in settings.items()}
         columns["estimand"] = [e.label for e in self.elements] * len(settings)
         for dim in dict.fromkeys(dim for e in self.elements for dim in e.coords):
             columns[dim] = [e.coords.get(dim) for e in self.elements] * len(settings)
-        return pd.DataFrame(columns | dict(zip(SUMMARIES, summaries.T)))
+        return pd.DataFrame(columns).assign(**_blank_failures(summaries))
 
-    def tables(
-        self, frame: pd.DataFrame, index: list[str], extra: Sequence[str] = (), most: int = 12
-    ) -> tuple[dict[str, pd.DataFrame], list[str]]:
-        """The frame as a report shows it, a table for each element; and a note of any left out."""
-        tables = {}
-        for element in self.elements[:most]:
-            table = frame[frame["estimand"] == element.label].set_index(index)
-            names = interval_names(0.95)
-            if element.null is not None:
-                names["prob_above"] = f"P(>{element.null:g})"
-            tables[element.label] = table[["mean", "sd", *names, *extra]].rename(columns=names)
-        hidden = len(self.elements) - len(tables)
-        return tables, [f"{hidden:,} more estimands are in to_frame()."] if hidden else []
+    def tables(self, settings: pd.Index, draws: Array) -> tuple[dict[str, pd.DataFrame], list[str]]:
+        """The same draws as a report shows them, a table for each element; and notes."""
+        shown = [
+            e.across(settings, draws[:, i]) for i, e in enumerate(self.elements[:_MOST_TABLES])
+        ]
+        notes = list(dict.fromkeys(note for estimate in shown for note in estimate.notes))
+        if hidden := len(self.elements) - len(shown):
+            notes.append(f"{hidden:,} more estimands are in to_frame().")
+        return {estimate.name: _blank_failures(estimate.table()) for estimate in shown}, notes
 
 
-def _summarise(draws: Array, nulls: Array, prob: float) -> Array:
-    mean, lower, upper = mean_and_interval(draws.T, prob).T
-    above = np.count_nonzero(draws > nulls[:, None], axis=1) / draws.shape[1]
-    above[np.isnan(nulls) | np.isnan(mean)] = np.nan
-    return np.column_stack([mean, draws.std(axis=1, ddof=1), lower, upper, above])
+def _blank_failures(table: pd.DataFrame) -> pd.DataFrame:
+    """Blank the rows with no mean or median, as of a failed fit, whose probability would be 0."""
+    return table.where(table.filter(["mean", "median"]).notna().any(axis=1))
 
 
 def _rows(estimates: list[Estimate]) -> Array:
@@ -173,11 +183,9 @@ def _short_name(estimate: Estimate, source: Source) -> str:
 def _elements(name: str, estimate: Estimate, function: Callable[[Any], Estimate]) -> list[Element]:
     elements = []
     for column, labels in enumerate(itertools.product(*estimate.coords.values())):
-        shown = ", ".join(f"{v:.6g}" if isinstance(v, float) else str(v) for v in labels)
+        shown = ", ".join(map(plain, labels))
         label, coords = f"{name} [{shown}]" if labels else name, dict(zip(estimate.coords, labels))
-        elements.append(
-            Element(label, name, coords, estimate.axis_label, estimate.null, function, column)
-        )
+        elements.append(Element(label, name, coords, estimate, function, column))
     return elements
 
 

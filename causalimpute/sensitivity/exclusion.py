@@ -5,7 +5,6 @@ The effect of assignment is then `share * cace + (1 - share) * direct`, with `sh
 
 from __future__ import annotations
 
-from operator import length_hint
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,18 +13,16 @@ import pandas as pd
 from causalimpute.arrays import Array, mean_and_interval
 from causalimpute.compliance.effects import Compliance
 from causalimpute.display.canvas import caption, reference_line
-from causalimpute.display.estimates import plot_curves
-from causalimpute.display.report import Report, Reported, interval_names
+from causalimpute.display.confounding import plot_bias
+from causalimpute.display.report import Report, Reported, interval_names, three_digits
 from causalimpute.effects.contrasts import effect_label, mean_label
 from causalimpute.effects.sets import Sets
-from causalimpute.exceptions import CausalImputeError, check_coverage, check_number
-from causalimpute.sensitivity.tipping import Conclusion, TippingPoint, find_crossings, three_digits
+from causalimpute.exceptions import CausalImputeError, check_coverage
+from causalimpute.sensitivity.grids import check_biases, evenly, round_steps
+from causalimpute.sensitivity.tipping import Conclusion, TippingPoint, find_crossings
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-MAX_EFFECTS = 1_000
-_SHOWN = 11
 
 
 class ExclusionSensitivity(Reported):
@@ -62,9 +59,8 @@ class ExclusionSensitivity(Reported):
             # From a little below none, to beyond the effect that would explain all of the ATE.
             itt, others = self._effect * gain, max(1 - gain.mean(), 1e-6)
             reach = np.copysign(abs(itt.mean()) + 3 * itt.std(), itt.mean()) / others
-            step = float(f"{reach / 16:.1g}") or 1.0
-            direct_effects = step * np.arange(-4, 17)
-        self.direct_effects = _checked(direct_effects)
+            direct_effects = round_steps(reach, 20, before=4)
+        self.direct_effects = check_biases("direct_effects", direct_effects)
 
     def _at(self, direct: float) -> Array:
         return self._effect - direct * self._slope
@@ -114,17 +110,14 @@ class ExclusionSensitivity(Reported):
         name = f"Direct effect on never- and always-takers' {mean_label(self._design)}"
         frame = self.to_frame(prob).set_index("direct_effect").rename_axis(name)
         title, label = "CACE if assignment affects the others", effect_label(self._design)
-        ax = plot_curves(frame.assign(mean=frame["median"]), 0, title, label, 0.0, ax)
+        ax = plot_bias(frame, self.tipping_point(prob=prob).value, title, label, prob, ax)
         reference_line(ax, 0, vertical=True)
-        caption(ax, f"Median and {100 * prob:g}% interval. The exclusion restriction is at 0.")
-        if (tipping := self.tipping_point(prob=prob).value) is not None:
-            ax.axvline(tipping, color="C3", linestyle="--", linewidth=1)
-            caption(ax, f"Dashed: the tipping point, {three_digits(tipping)}.")
+        caption(ax, "The exclusion restriction is at 0.")
         return ax
 
     def _report(self) -> Report:
         frame, point = self.to_frame(), self.tipping_point()
-        shown = frame.iloc[:: -(-len(frame) // _SHOWN)].set_index("direct_effect")
+        shown = frame.iloc[evenly(len(frame))].set_index("direct_effect")
         names = interval_names(0.95) | {"prob_above": "P(>0)"}
         table = shown[["median", "sd", *names]].rename(columns=names).rename_axis("direct effect")
         now, later = ("excludes", "stops") if point.holds else ("includes", "starts")
@@ -139,16 +132,3 @@ class ExclusionSensitivity(Reported):
             "Varied": "the mean effect of assignment on never- and always-takers",
         }
         return Report("Sensitivity to the exclusion restriction", facts, {"": table}, [verdict])
-
-
-def _checked(effects: Any) -> Array:
-    if length_hint(effects) > MAX_EFFECTS:
-        raise CausalImputeError(f"Give at most {MAX_EFFECTS:,} direct effects.")
-    listed = effects if pd.api.types.is_list_like(effects) else [effects]
-    grid = np.unique([check_number("Each direct effect", effect) for effect in listed])
-    if not len(grid) or not np.isfinite(grid).all():
-        raise CausalImputeError(
-            f"direct_effects holds finite numbers in the outcome's units, as [0, 0.5, 1]; got "
-            f"{effects!r}."
-        )
-    return grid

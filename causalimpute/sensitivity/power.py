@@ -101,6 +101,7 @@ def _sensitivity(draws: Array, log_density: Array) -> Array:
     if np.ptp(log_density) < 1e-9:
         return sensitivity
     with np.errstate(all="ignore"):
+        # Powers so near 1 leave the weights almost even, so their Pareto k has nothing to tell.
         smoothed = (array_stats.power_scale_lw(log_density, power, prob=0.05) for power in _POWERS)
         lower, upper = (softmax(log_weights)[None] for log_weights, _ in smoothed)
         for i in np.flatnonzero(varying):

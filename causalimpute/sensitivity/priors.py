@@ -11,8 +11,9 @@ import numpy as np
 import pandas as pd
 
 from causalimpute.compliance.routes import Fit, problems_of
+from causalimpute.display.canvas import set_scale
 from causalimpute.display.report import Report, Reported
-from causalimpute.display.sweeps import draw_panels, plot_heat_map, plot_scenarios, plot_sweep
+from causalimpute.display.sweeps import draw_panels, plot_heat_map
 from causalimpute.exceptions import (
     CausalImputeError,
     CausalImputeWarning,
@@ -78,7 +79,7 @@ class PriorSensitivity(Reported):
         self._estimands = Estimands(estimands, sources[0])
         self._estimands.check_room(len(self._names) * len(sources))
 
-        shape = len(self._names), len(sources), len(self._estimands.elements)
+        shape = len(self._names) * len(sources), len(self._estimands.elements)
         self._draws = np.full((*shape, fitted.size), np.nan)
         self._diagnostics = np.full((*shape, 2), np.nan)
         self._results: dict[Any, Fitted] = {}
@@ -109,7 +110,7 @@ class PriorSensitivity(Reported):
         draws = np.stack([self._estimands.draws(source) for source in sources])
         table = diagnose(draws.reshape(-1, posterior.size).T, posterior.chains)
         self._problems[name], self._results[name] = problems_of(posterior), results
-        at = self._names.index(name)
+        at = self._names.index(name) * len(draws) + np.arange(len(draws))
         self._draws[at], self._diagnostics[at] = draws, table.to_numpy().reshape(len(draws), -1, 2)
 
     def _announce(self, errors: dict[Any, Exception]) -> None:
@@ -147,17 +148,20 @@ class PriorSensitivity(Reported):
     def _crossed(self) -> list[str]:
         return [] if self._rhos is None else ["rho"]
 
+    @property
+    def _settings(self) -> pd.DataFrame:
+        settings = pd.DataFrame({"scenario": pd.Series(self._names)}).join(self._grid)
+        if self._rhos is None:
+            return settings
+        return settings.merge(pd.DataFrame({"rho": self._rhos}), how="cross")
+
     def to_frame(self, prob: float = 0.95) -> pd.DataFrame:
         """A row for each ``scenario`` and ``estimand``, and for each ``rho`` if one was given.
 
         After the summaries come the estimand's ``ess`` and ``r_hat``, whether the scenario's fit
         ``converged``, and the ``error`` of one that failed. A grid's hyperparameters are columns.
         """
-        settings = pd.DataFrame({"scenario": pd.Series(self._names)}).join(self._grid)
-        if self._rhos is not None:
-            settings = settings.merge(pd.DataFrame({"rho": self._rhos}), how="cross")
-        draws = self._draws.reshape(len(settings), *self._draws.shape[2:])
-        frame = self._estimands.frame(settings, draws, prob)
+        frame = self._estimands.frame(self._settings, self._draws, prob)
         frame[["ess", "r_hat"]] = self._diagnostics.reshape(-1, 2)
         return frame.assign(
             converged=[self._problems.get(name) == [] for name in frame["scenario"]],
@@ -185,34 +189,53 @@ class PriorSensitivity(Reported):
             ``"prob_above"``.
         """
         check_choice("statistic", statistic, SUMMARIES)
-        frame, axes = self.to_frame(prob), list(self._grid.columns)
-        panels = []
-        for i in self._estimands.find(estimand):
-            element = self._estimands.elements[i]
-            rows = frame[frame["estimand"] == element.label]
-            if len(axes) == 2 and self._crossed:
-                by_rho = rows.groupby("rho")
-                panels += [(element, f"{element.label}, rho = {r:.3g}", part) for r, part in by_rho]
-            else:
-                panels.append((element, element.label, rows))
+        found, axes = self._estimands.find(estimand), list(self._grid.columns)
+        if len(axes) == 2:
+            return self._heat_maps(found, statistic, prob, ax)
+        settings = self._settings.set_index(axes + self._crossed).index if axes else self._rows
 
         def draw(i: int, panel: Axes) -> None:
-            element, title, rows = panels[i]
-            label, null = element.axis_label, element.null
-            if len(axes) == 2:
-                values = rows.pivot(index=axes[0], columns=axes[1], values=statistic)
-                plot_heat_map(values, title, statistic, label, null, panel)
-            elif axes:
-                plot_sweep(rows.set_index(axes + self._crossed), title, label, null, panel, True)
-            else:
-                plot_scenarios(rows, title, label, null, panel)
+            element, draws = self._estimands.elements[found[i]], self._draws[:, found[i]]
+            element.across(settings, draws, curve=bool(axes)).plot(panel, prob=prob)
+            if axes and 0 < 30 * self._grid[axes[0]].min() <= self._grid[axes[0]].max():
+                set_scale(panel, "log", vertical=False)
 
-        listed = 1.6 + 0.25 * min(len(panels[0][2]), 40)
-        return draw_panels(len(panels), draw, ax, 3.8 if axes else listed)
+        listed = 1.9 + 0.25 * min(len(settings), 40)
+        return draw_panels(len(found), draw, ax, 3.8 if axes else listed)
+
+    @property
+    def _rows(self) -> pd.Index:
+        """Each setting by its scenario and rho, and by any trouble with it."""
+        marks = {name: " (not converged)" for name in self if self._problems[name]}
+        marks |= dict.fromkeys(self.failures, " (failed)")
+        rhos = [""] if self._rhos is None else [f", rho = {rho:.3g}" for rho in self._rhos]
+        names = [f"{name}{rho}{marks.get(name, '')}" for name in self._names for rho in rhos]
+        return pd.Index(names, name="scenario")
+
+    def _heat_maps(
+        self, found: list[int], statistic: str, prob: float, ax: Axes | None
+    ) -> Axes | Figure:
+        frame, (down, across), panels = self.to_frame(prob), self._grid.columns, []
+        for element in (self._estimands.elements[i] for i in found):
+            rows = frame[frame["estimand"] == element.label]
+            for rho, part in rows.groupby("rho") if self._crossed else [(None, rows)]:
+                title = element.label + ("" if rho is None else f", rho = {rho:.3g}")
+                panels.append((element.example, title, part))
+
+        def draw(i: int, panel: Axes) -> None:
+            example, title, rows = panels[i]
+            unstable = "median" in rows and rows["median"].notna().any()
+            shown = "median" if unstable and statistic == "mean" else statistic
+            values = rows.pivot(index=down, columns=across, values=shown)
+            plot_heat_map(values, title, shown, example.axis_label, example.null, panel)
+
+        return draw_panels(len(panels), draw, ax)
 
     def _report(self) -> Report:
-        index = ["scenario", *self._crossed]
-        tables, hidden = self._estimands.tables(self.to_frame(), index, ["ess", "r_hat"])
+        settings = self._settings.set_index(["scenario", *self._crossed]).index
+        tables, hidden = self._estimands.tables(settings, self._draws)
+        for i, table in enumerate(tables.values()):
+            table[["ess", "r_hat"]] = self._diagnostics[:, i]
         trouble = [f"{name} failed: {reason}" for name, reason in self.failures.items()]
         trouble += [f"{name}: {problem}" for name in self for problem in self._problems[name]]
         trouble += [f"{name}: {misfit}" for name in self for misfit in self._misfits[name]]

@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from causalimpute.display.report import Report, Reported
-from causalimpute.display.sweeps import draw_panels, plot_sweep
+from causalimpute.display.sweeps import draw_panels
 from causalimpute.exceptions import CausalImputeError, listing
 from causalimpute.imputation import Imputation
 from causalimpute.parallel import progress
 from causalimpute.sensitivity.estimands import Estimands, check_rhos
+from causalimpute.sensitivity.grids import evenly
 from causalimpute.sensitivity.tipping import Conclusion, TippingPoint, find_crossings
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-
-_SHOWN = 11
 
 
 class RhoSensitivity(Reported):
@@ -58,7 +58,8 @@ class RhoSensitivity(Reported):
         """A row for each ``rho`` and ``estimand``.
 
         The summaries are ``mean``, ``sd``, ``lower``, ``upper`` and ``prob_above``, the
-        probability of exceeding the value that means no effect.
+        probability of exceeding the value that means no effect. If a few extreme draws sway a
+        mean, there is a ``median`` too.
         """
         return self._estimands.frame(pd.DataFrame({"rho": self.rhos}), self._draws, prob)
 
@@ -103,7 +104,7 @@ class RhoSensitivity(Reported):
                 "Define the estimand for every completed table."
             )
         conclusion = Conclusion.stated(
-            element.null, prob, excludes=excludes, above=above, below=below
+            element.example.null, prob, excludes=excludes, above=above, below=below
         )
         states = [conclusion.state(row) for row in draws]
         crossings = find_crossings(
@@ -117,24 +118,20 @@ class RhoSensitivity(Reported):
         self, ax: Axes | None = None, *, estimand: str | None = None, prob: float = 0.95
     ) -> Axes | Figure:
         """Means and intervals against rho: the axes of one estimand, or a figure of several."""
-        frame = self.to_frame(prob).set_index("rho")
-        elements = [self._estimands.elements[i] for i in self._estimands.find(estimand)]
+        rhos, found = pd.Index(self.rhos, name="rho"), self._estimands.find(estimand)
 
         def draw(i: int, panel: Axes) -> None:
-            e = elements[i]
-            title = f"{e.label}, finite sample: mean and {100 * prob:g}% interval"
-            rows = frame[frame["estimand"] == e.label]
-            plot_sweep(rows, e.label if elements[1:] else title, e.axis_label, e.null, panel, False)
+            element, draws = self._estimands.elements[found[i]], self._draws[:, found[i]]
+            curve = element.across(rhos, draws, curve=True)
+            replace(curve, name=f"{curve.name}, finite sample").plot(panel, prob=prob)
 
-        return draw_panels(len(elements), draw, ax)
+        return draw_panels(len(found), draw, ax)
 
     def _report(self) -> Report:
         count = len(self.rhos)
-        shown = self.rhos[np.linspace(0, count - 1, min(count, _SHOWN)).round().astype(int)]
-        frame = self.to_frame()
-        frame = frame[frame["rho"].isin(shown)]
-        frame["rho"] = [f"rho = {rho:.3g}" for rho in frame["rho"]]
-        tables, hidden = self._estimands.tables(frame, ["rho"])
+        shown = evenly(count)
+        rows = pd.Index([f"rho = {rho:.3g}" for rho in self.rhos[shown]])
+        tables, hidden = self._estimands.tables(rows, self._draws[shown])
         notes = [self._verdict(i) for i in range(len(tables))]
         if len(shown) < count:
             notes.append(f"{len(shown)} of the {count:,} values are shown; to_frame() has all.")
@@ -146,15 +143,15 @@ class RhoSensitivity(Reported):
 
     def _verdict(self, i: int) -> str:
         element = self._estimands.elements[i]
-        if element.null is None or np.isnan(self._draws[:, i]).any():
+        if (null := element.example.null) is None or np.isnan(self._draws[:, i]).any():
             return ""
-        conclusion = Conclusion("excludes", element.null, 0.95)
+        conclusion = Conclusion("excludes", null, 0.95)
         states = [conclusion.state(row) for row in self._draws[:, i]]
         start = f"The 95% interval of {element.label}"
         if len(changes := np.flatnonzero(np.diff(states))):
             low, high = self.rhos[changes[0] : changes[0] + 2]
             return (
-                f"{start} {'stops' if states[0] else 'starts'} excluding {element.null:g} between "
+                f"{start} {'stops' if states[0] else 'starts'} excluding {null:g} between "
                 f"rho = {low:.3g} and {high:.3g}. Ask for tipping_point()."
             )
-        return f"{start} {'excludes' if states[0] else 'includes'} {element.null:g} at every rho."
+        return f"{start} {'excludes' if states[0] else 'includes'} {null:g} at every rho."

@@ -10,7 +10,7 @@ import pandas as pd
 
 from causalimpute.arrays import Array
 from causalimpute.display.canvas import caption, set_scale
-from causalimpute.display.estimates import plot_curves
+from causalimpute.display.estimates import plot_bands
 from causalimpute.display.report import Report, Reported, format_number
 from causalimpute.effects.contrasts import chosen_pair, effect_label, mean_label
 from causalimpute.effects.support import caveat
@@ -105,7 +105,7 @@ class Targeting(Reported):
         draws = np.column_stack([self._gain([one]) for one in shares])
         if np.ndim(share) == 0:
             return self._estimate(draws[:, 0], f"Gain in the top {100 * shares[0]:.4g}%")
-        return self._estimate(draws, "Gain in the top share", share=shares)
+        return self._estimate(draws, "Gain in the top share", share=pd.Index(shares))
 
     @cached_property
     def average_gain(self) -> Estimate:
@@ -121,7 +121,8 @@ class Targeting(Reported):
         """
         rules = self._treats, lambda ranking: self._treats(ranking) - 1
         draws = np.column_stack([self._judge.by_threshold(rule, self._cost) for rule in rules])
-        return self._estimate(draws, "Net value of the rule", versus=["treat none", "treat all"])
+        rivals = pd.Index(["treat none", "treat all"])
+        return self._estimate(draws, "Net value of the rule", versus=rivals)
 
     def by_rank(self, groups: int = 5) -> Estimate:
         """The average effect in equal groups by predicted effect, the most promising first."""
@@ -135,8 +136,8 @@ class Targeting(Reported):
 
         draws = self._sign * np.column_stack([effect(i) for i in range(groups)])
         labels = [f"{i / groups:.0%} to {(i + 1) / groups:.0%}" for i in range(groups)]
-        label = effect_label(self._model.design)
-        return self._estimate(draws, "Effect by predicted rank", label, rank=labels)
+        ranks, label = pd.Index(labels, name="rank"), effect_label(self._model.design)
+        return self._estimate(draws, "Effect by predicted rank", label, group=ranks)
 
     def to_frame(self, prob: float = 0.95) -> pd.DataFrame:
         """`gain` at each decile's ``share``, and the least predicted effect that is within it."""
@@ -149,11 +150,11 @@ class Targeting(Reported):
     def plot(self, ax: Axes | None = None, *, prob: float = 0.95) -> Axes:
         """The gain against the share treated. `by_rank` and `policy_value` have plots too."""
         gain = self.gain([share for share in np.arange(1, 21) / 20 if self._can_judge(share)])
-        title = f"Gain from targeting, out of sample: mean and {100 * prob:g}% interval"
-        ax = plot_curves(gain.to_frame(prob), 0, title, f"extra {gain.axis_label}", 0.0, ax)
-        ax.set_xlabel("Share treated, from the most promising unit down")
+        frame = gain.to_frame(prob).rename_axis("Share treated, from the most promising unit down")
+        title = "Gain from targeting, out of sample"
+        ax = plot_bands(frame, 0, title, f"extra {gain.axis_label}", 0.0, prob, ax)
         set_scale(ax, "percent", vertical=False)
-        caption(ax, "The effect in that share, beyond the average effect")
+        caption(ax, "The effect in that share, beyond the average effect.")
         return ax
 
     def _treats(self, ranking: Ranking) -> Array:
@@ -179,12 +180,9 @@ class Targeting(Reported):
             )
         return share
 
-    def _estimate(self, draws: Array, name: str, label: str = "", **dims: list[Any]) -> Estimate:
+    def _estimate(self, draws: Array, name: str, label: str = "", **coords: pd.Index) -> Estimate:
         require_finite(name, draws)
-        model, coords = (
-            self._model,
-            {"group" if dim == "rank" else dim: pd.Index(v, name=dim) for dim, v in dims.items()},
-        )
+        model = self._model
         label = label or f"{'rise' if self._sign > 0 else 'fall'} in {mean_label(model.design)}"
         return Estimate(
             draws,

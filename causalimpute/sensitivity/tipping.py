@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from causalimpute.arrays import Array, mean_and_interval
-from causalimpute.display.report import Report, Reported, format_number
+from causalimpute.display.report import Report, Reported, three_digits
 from causalimpute.exceptions import CausalImputeError, check_number, check_probability
 
 _TOLERANCE = 1e-3
@@ -97,11 +97,6 @@ class TippingPoint(Reported):
         title = "No tipping point" if self.value is None else f"Tipping point: {name} = {ends[1]}"
         facts = {"Conclusion": self.conclusion, f"Across {name}": "it " + ", then ".join(stretches)}
         return Report(title, facts)
-
-
-def three_digits(value: float) -> str:
-    """Monte Carlo error leaves no more of a tipping point worth showing."""
-    return format_number(float(f"{value:.3g}"))
 
 
 def find_crossings(

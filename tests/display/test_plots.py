@@ -79,3 +79,23 @@ def test_one_wide_interval_does_not_hide_the_others():
     ax = ci.Estimate(draws, 1, "effect", {"group": pd.RangeIndex(6)}).plot()
     assert -1 < ax.get_xlim()[0] < 0
     assert 1.3 < ax.get_xlim()[1] < 2
+
+
+@pytest.mark.parametrize("by", [None, "Household income in $ before the campaign"])
+def test_long_labels_stay_on_the_figure_and_leave_room_for_the_data(nsw, by):
+    arms = ["control", "$5 off when the basket is under $50", "Free shipping and a $10 voucher"]
+    outcome = "Revenue per customer in $ (within 30 days, net of refunds)"
+    data = pd.DataFrame({outcome: nsw.re78, "arm": np.resize(arms, len(nsw))})
+    data[by] = np.where(nsw.married, "$25,000 to $75,000 a year, with a mortgage", "the others")
+    ax = ci.Model(f"`{outcome}` ~ arm", data).fit(100, random_seed=1).ate(by=by).plot()
+    ax.figure.draw_without_rendering()
+    drawn = ax.get_tightbbox()
+    assert drawn.min.min() >= 0
+    assert (drawn.max <= ax.figure.bbox.max).all()
+    assert ax.bbox.width > 3 * ax.figure.dpi
+
+
+def test_ratios_can_be_overlaid_on_a_log_axis():
+    draws = np.random.default_rng(0).lognormal(size=(400, 2))
+    ratios = ci.Estimate(draws, 1, "ratio", {"group": pd.RangeIndex(2)}, null=1)
+    assert ratios.plot(ratios.plot()).get_xscale() == "log"

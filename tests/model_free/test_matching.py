@@ -63,7 +63,7 @@ def test_moores_pairs():
 
 
 def test_a_broken_pair_is_left_out_and_reported():
-    data = pd.concat([SIX, pd.DataFrame({"y": [99, np.nan], "t": [1, 0], "pair": "d"})])
+    data = pd.concat([SIX, pd.DataFrame({"y": [50, np.nan], "t": [1, 0], "pair": "d"})])
     result = ci.match("y ~ t", data, pairs="pair", missing="drop")
     assert figures(result) == pytest.approx(figures(ci.match("y ~ t", SIX, pairs="pair")))
     assert result.matched.tolist() == [True] * 6 + [False]

@@ -68,7 +68,7 @@ def test_a_harmful_effect_is_explained_by_a_negative_bias():
     curve = res.confounding_sensitivity()
     assert curve.tipping_point().value == pytest.approx(res.ate().interval()[1], abs=1e-5)
     assert curve.to_frame()["lower"].max() > 0
-    assert "Tipping point: -0." in curve.plot().texts[0].get_text()
+    assert "the tipping point, -0." in curve.plot().texts[0].get_text()
 
 
 def test_arms_are_compared_in_pairs():

@@ -171,3 +171,12 @@ def test_plots_and_reports_keep_text_as_text(small):
     np.testing.assert_allclose(ax.lines[0].get_xydata(), expected[["rho", "mean"]])
     with pytest.raises(ci.CausalImputeError, match="ax holds one"):
         curve.plot(ax)
+
+
+def test_a_sweep_shows_the_median_where_the_mean_is_unstable():
+    data = {"treat": [0, 1] * 3, "y": [0.1, 0.4, 9.0, 30.0, 2.0, 0.2]}
+    res = ci.Model("y ~ treat", data, family="lognormal").fit(250, random_seed=1)
+    curve, medians = res.rho_sensitivity([0, 1]), [res.impute(rho).ate().median for rho in (0, 1)]
+    assert curve.to_frame()["median"].tolist() == medians
+    assert curve.plot().lines[0].get_ydata().tolist() == medians
+    assert "A median stands" in repr(curve)
