@@ -111,7 +111,7 @@ def test_products_and_sites_are_found_and_noise_is_not():
 
 
 def test_an_outlier_leaves_the_other_scores_alone(data):
-    far = data.assign(x=data.x.mask(data.index == data.t.idxmax(), 9999))
+    far = data.assign(x=data.x.mask(data.index == data.t.idxmax(), 12345))
     scores = (ci.Model("y ~ t", d, propensity="x + z").overlap().scores for d in (data, far))
     assert np.abs(np.subtract(*scores)).median() < 0.002
 
