@@ -109,7 +109,7 @@ class Check(Reported):
         self._notes: list[str] = []
         results = modelled = results.noting(self._notes)
         if self._design.received is not None:  # a mixture predicts every unit in every stratum
-            affordable = max(_MOST_PREDICTED // len(self._design.rows.units.distinct()[0]), 200)
+            affordable = max(posterior.affordable_draws(_MOST_PREDICTED), 200)
             modelled = results.thin(-(-affordable // posterior.chains)).noting(self._notes)
         self._effects = {
             "Model, population ATE": results.ate(),

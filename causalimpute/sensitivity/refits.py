@@ -5,7 +5,7 @@ from concurrent.futures import Executor, Future, as_completed
 from dataclasses import replace
 from typing import Any
 
-from causalimpute.compliance.routes import Fit, fit_of, parameters_of, run_of
+from causalimpute.compliance.routes import Fit, fit_of, run_of
 from causalimpute.exceptions import CausalImputeError
 from causalimpute.inference.approximation import refuse_improper
 from causalimpute.inference.sampling import MAX_DRAWN_VALUES, portable
@@ -17,7 +17,7 @@ from causalimpute.spec import PriorsArgument, Spec
 def own_priors(model: OutcomeModel, call: str) -> Posterior:
     """`model`, if the priors that we know of are all the priors that it has."""
     instead = "Refit it in PyMC with other priors, or power-scale it with arviz.psense_summary."
-    posterior = require(Posterior, parameters_of(model), call, instead)
+    posterior = require(Posterior, model.joint, call, instead)
     if posterior.changed_model:
         raise CausalImputeError(
             f"{call} would answer for the model as ci.Model built it, and these draws come from "

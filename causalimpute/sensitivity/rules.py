@@ -45,7 +45,7 @@ class Ranking:
 type Rule = Callable[[Ranking], Array]  # each unit's weight
 
 
-class Judge:
+class RuleEvaluator:
     """Draws of the population's mean of weight times effect, for any rule that gives the weights.
 
     All rules share their random numbers, so that their estimates can be combined.

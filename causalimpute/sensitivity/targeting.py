@@ -24,7 +24,7 @@ from causalimpute.exceptions import (
 )
 from causalimpute.posterior import Posterior
 from causalimpute.sensitivity.cross_fitting import cross_fit
-from causalimpute.sensitivity.rules import Judge, Ranking
+from causalimpute.sensitivity.rules import Ranking, RuleEvaluator
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -84,14 +84,14 @@ class Targeting(Reported):
                 f"treatment with covariates, as {design.treatment} * (a + b) or "
                 f"{design.treatment} * flex(a, b)."
             )
-        self._judge = Judge(posterior, found, self._sign)
+        self._evaluator = RuleEvaluator(posterior, found, self._sign)
         self._smaller_arm = int(design.counts[0, [chosen, base]].min())
         self._caveat = caveat(design, "ATE", base)
         rows = design.rows
         totals = sum(np.bincount(f.row, f.count * f.predicted, len(rows.y)) for f in found)
         predicted = rows.per_row(totals / rows.sizes) / rows.per_row(np.ones(len(rows.y)))
         self.predicted = pd.Series(predicted, rows.index, name="predicted effect")
-        self.share_treated = float(self._judge.mass @ self._treats(self._judge.ranking))
+        self.share_treated = float(self._evaluator.mass @ self._treats(self._evaluator.ranking))
 
     def gain(self, share: Any) -> Estimate:
         """The effect among the top `share` by predicted effect, less the average effect.
@@ -120,7 +120,7 @@ class Targeting(Reported):
         and ``"treat all"``.
         """
         rules = self._treats, lambda ranking: self._treats(ranking) - 1
-        draws = np.column_stack([self._judge.by_threshold(rule, self._cost) for rule in rules])
+        draws = np.column_stack([self._evaluator.by_threshold(rule, self._cost) for rule in rules])
         rivals = pd.Index(["treat none", "treat all"])
         return self._estimate(draws, "Net value of the rule", versus=rivals)
 
@@ -132,7 +132,7 @@ class Targeting(Reported):
 
         def effect(i: int) -> Array:
             low, high = i / groups, (i + 1) / groups
-            return self._judge.by_rank(lambda r: (r.top(high) - r.top(low)) * groups)
+            return self._evaluator.by_rank(lambda r: (r.top(high) - r.top(low)) * groups)
 
         draws = self._sign * np.column_stack([effect(i) for i in range(groups)])
         labels = [f"{i / groups:.0%} to {(i + 1) / groups:.0%}" for i in range(groups)]
@@ -142,7 +142,7 @@ class Targeting(Reported):
     def to_frame(self, prob: float = 0.95) -> pd.DataFrame:
         """`gain` at each decile's ``share``, and the least predicted effect that is within it."""
         frame = self.gain(self._deciles).to_frame(prob).reset_index()
-        predicted, mass = self._judge.ranking.predicted, self._judge.mass
+        predicted, mass = self._evaluator.ranking.predicted, self._evaluator.mass
         levels = 1 - frame["share"].to_numpy()
         cuts = np.quantile(predicted, levels, method="inverted_cdf", weights=mass)
         return frame.assign(threshold=self._sign * cuts)
@@ -161,7 +161,9 @@ class Targeting(Reported):
         return 1.0 * (ranking.predicted > self._cost)
 
     def _gain(self, shares: list[float]) -> Array:
-        return self._judge.by_rank(lambda r: np.mean([r.top(q) / q - 1 for q in shares], axis=0))
+        return self._evaluator.by_rank(
+            lambda r: np.mean([r.top(q) / q - 1 for q in shares], axis=0)
+        )
 
     @property
     def _deciles(self) -> list[float]:
