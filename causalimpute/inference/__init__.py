@@ -1,1 +1,1 @@
-"""From a spec to draws: the PyMC model, the two samplers, and convergence."""
+"""From a spec to draws: the PyMC model, the samplers, and convergence."""

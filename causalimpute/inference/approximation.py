@@ -33,20 +33,14 @@ class Approximation:
     """Penalised Newton steps for coefficients and group effects, between updates of the rest."""
 
     def __init__(self, regression: Regression, start: Array | None = None) -> None:
-        """`start` is `beta` and then the scalars, if not the middle of their default priors."""
+        """`start` is a point, if not the middle of the default priors."""
         self.regression, self.cells = regression, regression.cells
         self.likelihood = regression.part.likelihood
         self.x = regression.matrix()
         self.z, self.columns = _group_matrix(regression)
-        self.beta, self.effects = regression.coefficients.mean.copy(), np.zeros(self.z.shape[1])
-        self.scalars = {
-            name: np.array([priors.median(prior) for prior in scalars.defaults])
-            for name, scalars in regression.scalars.items()
-        }
-        if start is not None:
-            ends = np.cumsum([len(self.beta), *map(len, self.scalars.values())])
-            self.beta, *scalars, _ = np.split(start.copy(), ends)
-            self.scalars = dict(zip(self.scalars, scalars))
+        start = regression.default_point if start is None else start
+        self.beta, self.effects = start[regression.places["beta"]], np.zeros(self.z.shape[1])
+        self.scalars = {name: start[regression.places[name]] for name in regression.scalars}
         self.spreads = {name: np.ones(len(values)) for name, values in self.scalars.items()}
         self._sites = Sites(regression.coefficients)
         others = regression.coefficients.other_than_normal

@@ -13,7 +13,7 @@ from causalimpute.inference.sampler import Draws
 from causalimpute.inference.variables import shape_of, vectors
 from causalimpute.parallel import serial_blas, thread_count
 from causalimpute.posterior import Settings
-from causalimpute.priors import Prior, median, quantiles, support
+from causalimpute.priors import Prior, quantiles, support
 from causalimpute.spec import Spec
 
 
@@ -40,9 +40,7 @@ def _starts(spec: Spec) -> dict[str, Array]:
     starts = {}
     for regression in spec.regressions:
         for name, vector in vectors(regression).items():
-            centre = regression.coefficients.mean
-            if scalars := regression.scalars.get(name):
-                centre = np.array([median(prior) for prior in scalars.defaults])
+            centre = regression.default_point[regression.places[name]]
             for block in vector.blocks:
                 points = [
                     _start(*pair, vector.lower) for pair in zip(block.priors, centre[block.members])

@@ -11,7 +11,8 @@ from causalimpute.arrays import Array
 from causalimpute.effects.expansion import negligible_error
 from causalimpute.exceptions import CausalImputeError
 from causalimpute.inference.convergence import diagnose
-from causalimpute.inference.sampler import Declined, Draws, Sampler
+from causalimpute.inference.resampling import effective_size, resample, truncated_weights
+from causalimpute.inference.sampler import Declined, Draws, Sampler, metropolis_statistics
 from causalimpute.parallel import map_threads, serial_blas
 from causalimpute.posterior import Settings
 from causalimpute.spec import Regression
@@ -23,6 +24,9 @@ from causalimpute.surfaces.likelihood import Columns, Observations
 _SCANS, _DRAWS_PER_SCAN = 6, 4  # between updates of the scales, if there are features to select
 _WARM_UP = {True: 8, False: 30}  # updates of the scales, by whether those are seldom
 _PILOTS, _PILOT_ROWS = 8, 20_000
+_MOST_PASSES = 10  # over all the rows, after pilots on a sample of them
+_SETTLED = 0.2  # a pass that moves the linear predictors less leaves the next nothing to do
+_REMAINDER_ROWS = 2500
 # Draws for each that is kept, passes over the features in a scan, and the R-hat that ends it.
 _EFFORTS = (1, 1, 1.008), (1, 4, 1.008), (2, 20, np.inf)
 _LEAST_TO_JUDGE = 500  # draws in a chain
@@ -89,11 +93,12 @@ class _Setup:
         """With scattered scales, and the noise that the search's features leave."""
         scales = np.array([priors.median(p) for own in self.scalars for p in own.priors])
         scales = np.abs(scales) * np.exp(rng.uniform(-2, 0, len(scales)))
+        pieces = np.split(scales, self.first_blocks[1:-1])
+        scales = np.concatenate([own.inside(piece) for own, piece in zip(self.scalars, pieces)])
         noise = np.ones(1)
         if self.sigma is not None:
-            noise = np.full(
-                len(problem.counts), np.sqrt(problem.sums[:, -1, -1].sum() / problem.counts.sum())
-            )
+            spread = np.sqrt(problem.sums[:, -1, -1].sum() / problem.counts.sum())
+            noise = self.sigma.inside(np.full(len(problem.counts), spread))
         chain = Chain(problem, noise, scales, self.terms[-1].surface.start, rng)
         for _ in range(3):
             chain.advance(0, 1)
@@ -109,11 +114,11 @@ class _Setup:
         return values if self.sigma is None else values | {"sigma": noise}
 
 
-def _quadratic(setup: _Setup, rng: np.random.Generator) -> Problem:
+def _expansion(setup: _Setup, rng: np.random.Generator) -> tuple[Observations, Problem]:
     """The likelihood itself if it is normal. Otherwise pilot runs find where to expand it."""
     data = setup.linear.observations
     if data.likelihood.conjugate:
-        return setup.problem(data)
+        return data, setup.problem(data)
     sample = data.sample(_PILOT_ROWS, rng)
     chain = setup.start(setup.problem(sample), rng)
     for pilot in range(_PILOTS):
@@ -123,10 +128,17 @@ def _quadratic(setup: _Setup, rng: np.random.Generator) -> Problem:
         )
         sample = sample.recentred(setup.columns, draws)
         chain.problem = setup.problem(sample)
-    for _ in range(2 if len(data.y) > _PILOT_ROWS else 0):
+    if len(data.y) <= _PILOT_ROWS:
+        return sample, chain.problem
+    # A sample may hold few of a rare outcome's events, or none, and so be far from the posterior.
+    for position in range(_MOST_PASSES):
         draws = np.vstack([chain.advance(_SCANS, _DRAWS_PER_SCAN)[0] for _ in range(3)][1:])
-        chain.problem = setup.problem(data.predicted(setup.columns, draws))
-    return chain.problem
+        before, data = data.mean, data.recentred(setup.columns, draws)
+        chain.problem = setup.problem(data)
+        moved = np.sqrt(np.average((data.mean - before) ** 2, weights=data.working()[1]))
+        if position and moved < _SETTLED:
+            break
+    return data, chain.problem
 
 
 def _run(chain: Chain, size: int, scans: int, draws: int) -> _Sample:
@@ -152,23 +164,20 @@ def _until_agreed(
     return found
 
 
-def _made_exact(
-    setup: _Setup, problem: Problem, found: _Sample, rng: np.random.Generator
+def _resampled_run(
+    run: Callable[..., _Sample], setup: _Setup, data: Observations, chain: Chain, size: int
 ) -> _Sample:
-    """Half of one chain's draws, resampled from the quadratic's posterior to the exact one."""
-    data, size = setup.linear.observations, len(found[0]) // 2
-
-    def error(draws: Array) -> Array:
-        point = np.column_stack([draws, -np.ones(len(draws))])
-        quadratic = -np.sum(point @ problem.sums[0] * point, axis=1) / 2
-        return data.exact(setup.columns, draws) - quadratic
-
-    if error(found[0][:: max(size // 16, 1)]).std() < negligible_error(size):
+    """Twice the draws from the quadratic's posterior, resampled to the exact one."""
+    found = run(chain, size=2 * size)
+    some = found[0][:: max(size // 16, 1)]
+    if data.remainder(setup.columns, some).std() < negligible_error(size):
         return [part[::2] for part in found]
-    weight = special.softmax(error(found[0]))
-    if not 1 / np.sum(weight**2) > _LEAST_EFFECTIVE * size:
+    log_ratios = data.remainder(setup.columns, found[0])
+    if setup.regression.is_flexible:  # no other sampler could take over
+        weights = truncated_weights(log_ratios, size)
+    elif not effective_size(weights := special.softmax(log_ratios)) > _LEAST_EFFECTIVE * size:
         raise Declined("its posterior is too far from normal")
-    chosen = np.searchsorted(np.cumsum(weight)[:-1], (np.arange(size) + rng.random()) / size)
+    chosen = resample(weights, size, chain.rng)
     return [part[chosen] for part in found]
 
 
@@ -177,24 +186,23 @@ def _draw(
     regression: Regression, settings: Settings, rng: np.random.Generator, label: str | None
 ) -> Draws:
     setup, flexible = _Setup(regression), regression.is_flexible
-    problem = _quadratic(setup, rng)
-    # The many coefficients of flex() would leave too few draws with any weight.
-    copies = 1 if flexible or regression.part.likelihood.conjugate else 2
+    data, problem = _expansion(setup, rng)
+    copies = 1 if regression.part.likelihood.conjugate else 2
     # A smooth's scales are reported, so they are drawn often. Those of flex() need not be.
     seldom = len(setup.terms) == 1 and len(problem.log_odds) > 0
-    scans, draws = (_SCANS, _DRAWS_PER_SCAN) if seldom else (1, 2 * copies)
+    scans, draws = (_SCANS, _DRAWS_PER_SCAN * copies) if seldom else (1, 2 * copies)
     run = partial(_run, scans=scans, draws=draws)
     chains = [setup.start(problem, own) for own in rng.spawn(settings.chains)]
     warm_up = (settings.tune or _WARM_UP[seldom]) * scans * draws
     map_threads(partial(run, size=warm_up), chains, None)
+    if copies > 1:
+        rows = data.remainder_sample(_REMAINDER_ROWS, rng) if flexible else data
+        run = partial(_resampled_run, run, setup, rows)
     # With both, a draw is dear, and no effort settles which of the two has a shared covariate.
     efforts = len(_EFFORTS) - (flexible and not seldom)
-    found = _until_agreed(chains, run, copies * settings.draws, efforts, label)
-    if copies > 1:
-        found = [_made_exact(setup, problem, own, rng) for own in found]
+    found = _until_agreed(chains, run, settings.draws, efforts, label)
     values = setup.named(*(np.vstack(part) for part in zip(*found)))
-    size = settings.draws * settings.chains
-    return values, {"diverging": np.zeros(size, bool), "acceptance_rate": np.ones(size)}
+    return values, metropolis_statistics(np.ones(settings.draws * settings.chains))
 
 
 GIBBS = Sampler("gibbs", _obstacle, _draw)

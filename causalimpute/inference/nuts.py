@@ -20,7 +20,7 @@ from causalimpute.spec import Regression
 
 _SERIAL_ROWS = 300
 _compiled: dict[Layout, Any] = {}
-_STATISTICS = {
+STATISTICS = {  # by ArviZ's names, and nutpie's
     "diverging": "diverging",
     "acceptance_rate": "mean_tree_accept",
     "energy": "energy",
@@ -111,7 +111,7 @@ def run_nuts(
         )
         if not trace["sample_stats"]["diverging"].values.any():
             break
-    stats = {ours: trace["sample_stats"][name].values.ravel() for ours, name in _STATISTICS.items()}
+    stats = {ours: trace["sample_stats"][name].values.ravel() for ours, name in STATISTICS.items()}
     return trace["posterior"], stats
 
 

@@ -10,7 +10,7 @@ _SHARE = 0.05  # of the draws
 
 
 def refuse_overflow(posterior: Posterior) -> None:
-    """Such a unit would swamp every average. The cause is a code like 9999 in some covariate."""
+    """Such a unit would swamp every average. The cause is a far-out value of some covariate."""
     design = posterior.design
     logged = [r for r in posterior.spec.regressions if r.part.scale == "log"]
     if not logged:
@@ -32,6 +32,6 @@ def refuse_overflow(posterior: Posterior) -> None:
                 raise CausalImputeError(
                     f"Under {design.treatment}={label!r}, the log link puts the outcome of the "
                     f"unit labelled {listing(rows.data.index[extreme[lost]], 3)} over 1e{_ORDERS} "
-                    "times beyond any that was observed. Look for a code such as 9999 among its "
-                    "covariates; correct or drop the unit, or transform the covariate."
+                    "times beyond any that was observed. Look among its covariates for a value far "
+                    "from the others; correct or drop the unit, or transform the covariate."
                 )

@@ -9,6 +9,7 @@ from scipy.special import exprel, gammaln
 
 from causalimpute.arrays import Array
 from causalimpute.design.triangle import triangle
+from causalimpute.inference.resampling import effective_size
 
 _REACH = 25.0
 _FLOOR = -600.0
@@ -92,7 +93,7 @@ class Ridge:
     @classmethod
     def fitted(cls, log_scales: Array, weight: Array) -> list[Ridge]:
         """One with the moments of a weighted sample, or none if that has too few draws in it."""
-        if 1 / (weight @ weight) < 3 * log_scales.shape[1]:
+        if effective_size(weight) < 3 * log_scales.shape[1]:
             return []
         origin = weight @ log_scales
         variances = np.exp(2 * np.minimum(log_scales - origin, 20))

@@ -15,6 +15,7 @@ from causalimpute import priors
 from causalimpute.arrays import Array, Stream, generator
 from causalimpute.exceptions import CausalImputeError
 from causalimpute.inference.effect_priors import conditional_means, log_factor
+from causalimpute.inference.resampling import effective_size, resample
 from causalimpute.posterior import Posterior, Run, Settings
 from causalimpute.priors import Prior
 from causalimpute.spec import Spec
@@ -38,8 +39,7 @@ class _Weighted:
 
     @property
     def effective(self) -> float:
-        """The number of independent draws that the weights are worth (Kish)."""
-        return float(np.nan_to_num(1 / (self.weights @ self.weights)))
+        return effective_size(self.weights)
 
 
 def sample_reweighted(spec: Spec, settings: Settings, sample: Sample) -> Run:
@@ -62,7 +62,8 @@ def sample_reweighted(spec: Spec, settings: Settings, sample: Sample) -> Run:
         more = replace(settings, draws=math.ceil(times * settings.draws))
         best = _draw(spec, best.proposal, more, sample)
     if best.effective >= max(0.6 * wanted, 100):
-        return replace(_resampled(best, settings), settings=settings)
+        kept = resample(best.weights, wanted, generator(settings.seed, Stream.SAMPLER, 0, 1))
+        return replace(best.posterior.take(kept).run, settings=settings)
 
     bounded = any(map(_is_bounded, spec.indirect_priors))
     if bounded or spec.design.in_memory is None or settings.sampler in ("direct", "glm"):
@@ -117,11 +118,3 @@ def _nearer(pilot: _Weighted) -> Spec:
         width = min(_WIDER * spread / abs(slope), widest)
         found[effect.coefficient] = Prior("Normal", mu=float(centre), sigma=float(width))
     return replace(spec.with_coefficient_priors(found), effect_priors=())
-
-
-def _resampled(found: _Weighted, settings: Settings) -> Run:
-    """Systematically and in order, so that a repeated draw shows as autocorrelation."""
-    count, rng = settings.draws * settings.chains, generator(settings.seed, Stream.SAMPLER, 0, 1)
-    totals = np.cumsum(found.weights)
-    kept = np.searchsorted(totals, totals[-1] * (np.arange(count) + rng.random()) / count)
-    return found.posterior.take(kept).run

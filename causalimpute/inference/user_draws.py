@@ -7,12 +7,12 @@ import numpy as np
 from causalimpute.arrays import Array
 from causalimpute.exceptions import CausalImputeError, listing
 from causalimpute.inference.datatree import EFFECT, values_from
+from causalimpute.inference.nuts import STATISTICS
 from causalimpute.inference.variables import kept_variables
 from causalimpute.parallel import pytensor_lock
 from causalimpute.posterior import Run, Settings
 from causalimpute.spec import Spec
 
-_STATISTICS = ("diverging", "acceptance_rate", "energy", "step_size", "tree_depth", "n_steps")
 _COMPARED = 8  # draws at which the sampler's log density is compared with the model's
 _ADVICE = (
     "Sample this Model's own pymc_model, adding any potential or evidence to it in place and "
@@ -32,7 +32,7 @@ def run_from(spec: Spec, original: Any, sampled: Any, idata: Any, seed: int) -> 
     changed = _has_added_evidence(original, sampled, idata)
     stats = _sample_stats(idata)
     settings = Settings(draws.sizes["draw"], draws.sizes["chain"], seed)
-    statistics = {name: np.array(stats[name]).ravel() for name in _STATISTICS if name in stats}
+    statistics = {name: np.array(stats[name]).ravel() for name in STATISTICS if name in stats}
     statistics.setdefault("diverging", np.zeros(settings.draws * settings.chains, bool))
     return Run(values_from(spec, draws), statistics, "user", settings, changed)
 

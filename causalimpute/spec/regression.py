@@ -12,6 +12,7 @@ from causalimpute.design.identify import check_identified
 from causalimpute.design.triangle import sums
 from causalimpute.families import Family, Part
 from causalimpute.families.base import Parameter
+from causalimpute.priors import Prior, support
 from causalimpute.spec.cells import Cells, cells_of, response_factors, unit_counts
 from causalimpute.spec.defaults import (
     default_coefficients,
@@ -69,6 +70,27 @@ class Regression:
         """The coefficients, then the variables of `scalars` in its order."""
         found = {v.name: v for p in self.predictors for term in p.terms for v in term.variables}
         return {name: found[name] for name in (self.fixed.variable.name, *self.scalars)}
+
+    @cached_property
+    def places(self) -> dict[str, Array]:
+        """Where each of `variables` is in a point, which holds them end to end."""
+        sizes = [len(variable.labels) for variable in self.variables.values()]
+        return dict(zip(self.variables, np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])))
+
+    @property
+    def default_point(self) -> Array:
+        """The middle of the default priors."""
+        return np.hstack([self.coefficients.mean, *(s.centre for s in self.scalars.values())])
+
+    @property
+    def separate_priors(self) -> dict[int, tuple[Prior, tuple[float, float]]]:
+        """By place in a point, each prior that `coefficients.normal_rows` omits, and its bounds."""
+        own = self.coefficients.priors
+        found = {int(j): (own[j], support(own[j])) for j in self.coefficients.other_than_normal}
+        for name, scalars in self.scalars.items():
+            for i, j in enumerate(self.places[name].tolist()):
+                found[j] = scalars.priors[i], scalars.bounds(i)
+        return found
 
     @property
     def piece_labels(self) -> list[str]:

@@ -91,6 +91,21 @@ class Scalars:
         lower, upper = priors.support(self.priors[i])
         return max(lower, self.lower), upper
 
+    @property
+    def centre(self) -> Array:
+        """The middle of the default priors, which suits the data, as a place to start from."""
+        return np.array([priors.median(prior) for prior in self.defaults])
+
+    def inside(self, values: Array) -> Array:
+        """A start: `values`, with the middle of its prior for any that is out of bounds."""
+        start = values.copy()
+        for i, prior in enumerate(self.priors):
+            lower, upper = self.bounds(i)
+            if not lower < start[i] < upper:
+                points = priors.quantiles(prior)
+                start[i] = np.median(np.append(points[points > lower], min(lower + 1, upper)))
+        return start
+
 
 type Resolved = tuple[Coefficients, dict[str, Scalars]]
 
@@ -134,14 +149,19 @@ def _fitted(prior: Prior, key: str, scalars: Scalars | None, i: int) -> Prior:
             raise CausalImputeError(f'LogFlat is a prior for scales. For {key!r}, use "Flat".')
         return prior
     if prior.name == "Default":
-        default, width = scalars.defaults[i], prior.params.get("width", 1.0)
-        scaled = {k: v * width if k in ("scale", "sigma") else v for k, v in default.params.items()}
-        return Prior(default.name, **scaled)
+        return _widened(scalars.defaults[i], prior.params.get("width", 1.0))
     if not prior.proper and not scalars.flat_is_proper:
         raise CausalImputeError(f"{key!r} needs a proper prior: {prior} can leave no posterior.")
     if priors.support(prior)[1] <= scalars.lower:
         raise CausalImputeError(f"{prior} has no mass above {scalars.lower:g}, where {key!r} lies.")
     return prior
+
+
+def _widened(default: Prior, width: float) -> Prior:
+    params = {k: v * width if k in ("scale", "sigma") else v for k, v in default.params.items()}
+    if default.name == "Gamma" and "beta" in params:  # a rate
+        params["beta"] /= width
+    return Prior(default.name, **params)
 
 
 type _Places = list[tuple[str, int]]

@@ -14,7 +14,7 @@ from causalimpute.arrays import Array, blocks
 from causalimpute.design import Design, Units
 from causalimpute.design.propensity import Propensity
 from causalimpute.design.surfaces import SurfaceInputs
-from causalimpute.exceptions import CausalImputeError
+from causalimpute.exceptions import CausalImputeError, CausalImputeWarning, warn
 from causalimpute.families import Likelihood
 from causalimpute.priors import Prior
 from causalimpute.spec.cells import Cells
@@ -152,7 +152,9 @@ def log_priors(scalars: Scalars | None) -> list[LogPrior]:
     """Each scale's prior as a density of its logarithm. A table is quick, whatever the prior."""
     found: list[Any] = []
     for prior, default in zip(scalars.priors, scalars.defaults) if scalars else ():
-        own = priors.quantiles(prior)
+        # The posterior may pile up against a bound, so the table reaches to just inside it.
+        ends = np.multiply(priors.support(prior), [1 + 1e-9, 1 - 1e-9])
+        own = np.append(priors.quantiles(prior), ends[np.isfinite(ends)])
         x = np.union1d(np.log(priors.median(default)) + _LOG_SCALES, np.log(own[own > 0]))
         height = np.maximum(priors.log_density(prior, np.exp(x)) + x, -1e100)
         found.append(partial(np.interp, xp=x, fp=height, left=-1e200, right=-1e200))
@@ -245,10 +247,24 @@ def _search(
         priors.median(sd.defaults[0]),
     )
     surface = find_surface(setting, linear.observations)
+    _warn_of_fitted_noise(design, linear, surface)
     if cells.weight.sum() == design.size or not isinstance(surface.functions, Features):
         return surface
     everyone = inputs_of(inputs, propensity, design.rows.units.basis)
     return replace(surface, centre=moments(surface.functions, everyone, design.rows.sizes)[0])
+
+
+def _warn_of_fitted_noise(design: Design, linear: Linear, surface: Surface) -> None:
+    """A likelihood with no scale can explain overdispersion only by features, a few rows each."""
+    used, rows = np.count_nonzero(surface.start), len(linear.cells.y)
+    if not linear.likelihood.conjugate and used > np.clip(rows / 10, 40, 200):
+        warn(
+            f"flex() took {used} features to fit {rows:,} rows, so {design.outcome} probably "
+            f"varies more than the {linear.likelihood.name} family allows, and the surface is "
+            'fitting its noise. Pass family="gaussian", or for counts write smooths, as '
+            'treat * s(age), with family="negative_binomial".',
+            CausalImputeWarning,
+        )
 
 
 def _refuse_for_flex(design: Design, likelihood: Likelihood, crossed: bool) -> None:

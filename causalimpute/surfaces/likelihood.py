@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from numpy.polynomial import hermite_e
@@ -13,6 +14,7 @@ from causalimpute.families import NUMPY, Likelihood
 _ROWS = 4096
 _NODES, _WEIGHTS = hermite_e.hermegauss(5)
 _MOST_VARIANCE = 4.0  # of a linear predictor, for the quadrature
+_MOST_STEPS = 50
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,8 @@ class Observations:
     """Rows, and for each a normal likelihood of its linear predictor.
 
     If the family's is not normal, it is the quadratic that fits it best over the predictor's
-    posterior, `mean` and `variance` (Opper and Archambeau 2009). `recentred` moves that.
+    posterior, `mean` and `variance` (Opper and Archambeau 2009). `recentred` moves that. Both
+    are zero before any draws, and the quadratic is then taken where each row's own outcome leads.
     """
 
     likelihood: Likelihood
@@ -59,13 +62,29 @@ class Observations:
         """Each row's response and weight."""
         if self.likelihood.conjugate:
             return self.y - self.offset, self.count
+        centre = self.mean if self.variance.any() else self._own_modes
         score, weight = np.zeros((2, len(self.y)))
         for node, share in zip(_NODES, _WEIGHTS / _WEIGHTS.sum()):
-            eta = self.offset + self.mean + node * np.sqrt(self.variance)
+            eta = self.offset + centre + node * np.sqrt(self.variance)
             slope, curvature = self.likelihood.working(self.y, {"eta": eta})
             score, weight = score + share * slope, weight + share * curvature
         weight = np.maximum(weight, 1e-8)
-        return self.mean + score / weight, self.count * weight
+        return centre + score / weight, self.count * weight
+
+    @cached_property
+    def _own_modes(self) -> Array:
+        """Each row's predictor given its outcome alone, under a standard normal prior.
+
+        Newton steps from one start for all would take long to span counts of unlike sizes.
+        """
+        mode = np.zeros(len(self.y))
+        for _ in range(_MOST_STEPS):
+            slope, curvature = self.likelihood.working(self.y, {"eta": self.offset + mode})
+            step = np.clip((slope - mode) / (curvature + 1), -1, 1)
+            mode += step
+            if np.abs(step).max() < 0.1:
+                break
+        return mode
 
     def log_likelihood(self, noise: Array, mean: Array | None = None) -> float:
         """At the mean, up to a constant. `noise` is a normal likelihood's scale, by arm or not."""
@@ -73,7 +92,7 @@ class Observations:
         p["sigma"] = noise[self.arm % len(noise)]
         with np.errstate(over="ignore", invalid="ignore"):
             terms = self.likelihood.log_kernel(self.y, p, NUMPY) - np.log(p["sigma"])
-            return float(np.nan_to_num(self.count @ terms, nan=-np.inf))
+            return float(np.fmax(self.count @ terms, -np.inf))
 
     def _pieces(self) -> list[tuple[int, Array]]:
         members = ((k, np.flatnonzero(self.arm == k)) for k in np.unique(self.arm))
@@ -94,17 +113,36 @@ class Observations:
         counts = np.bincount(self.arm, self.count, len(sums))
         return (sums.sum(axis=0)[None], counts.sum()[None]) if pooled else (sums, counts)
 
-    def exact(self, columns: Columns, draws: Array) -> Array:
-        """The log likelihood at each draw, up to a constant, of a family with no scale."""
+    def remainder(self, columns: Columns, draws: Array) -> Array:
+        """At each draw, the log likelihood less its quadratic, up to a constant. For no scale."""
+        response, weight = self.working()
+        slope = weight * (response - self.mean)
         total, loadings = np.zeros(len(draws)), [own @ draws.T for own in columns.maps]
         for k, own in self._pieces():
             rows = columns.of(self.row[own])
             for some in blocks(len(draws), 64):
-                p = {"eta": loadings[k][:, some].T @ rows + self.offset[own]}
-                total[some] += self.likelihood.log_kernel(self.y[own], p, NUMPY) @ self.count[own]
-        return total
+                eta = loadings[k][:, some].T @ rows
+                with np.errstate(over="ignore"):
+                    exact = self.likelihood.log_kernel(
+                        self.y[own], {"eta": eta + self.offset[own]}, NUMPY
+                    )
+                gap = eta - self.mean[own]
+                total[some] += exact @ self.count[own] - gap @ slope[own] + gap**2 @ weight[own] / 2
+        return np.maximum(total, -1e100)
 
-    def predicted(self, columns: Columns, draws: Array) -> Observations:
+    def remainder_sample(self, size: int, rng: np.random.Generator) -> Observations:
+        """About so many rows, weighted so that their `remainder` estimates that of all.
+
+        A row's goes as its curvature times the cube of its predictor's SD, and so does its chance.
+        """
+        if len(self.y) <= size:
+            return self
+        bulk = self.working()[1] * self.variance**1.5
+        chance = np.minimum(size * bulk / bulk.sum(), 1)
+        chosen = rng.random(len(chance)) < chance
+        return replace(self.take(chosen), count=self.count[chosen] / chance[chosen])
+
+    def _predicted(self, columns: Columns, draws: Array) -> Observations:
         """With the mean and variance that these draws of the coefficients give."""
         mean, variance = np.empty((2, len(self.y)))
         loadings = [own @ draws.T for own in columns.maps]
@@ -114,8 +152,8 @@ class Observations:
         return replace(self, mean=mean, variance=np.minimum(variance, _MOST_VARIANCE))
 
     def recentred(self, columns: Columns, draws: Array) -> Observations:
-        """As `predicted`, but only as far as raises the likelihood: a Newton step can overshoot."""
-        new = self.predicted(columns, draws)
+        """Moved to these draws, as far as raises the likelihood: a Newton step can overshoot."""
+        new = self._predicted(columns, draws)
         if self.likelihood.conjugate:
             return new
 
@@ -124,7 +162,7 @@ class Observations:
 
         # Draws with fewer features fit worse by about their effective number, and are no overshoot.
         allowance, share = 5 + self.working()[1] @ new.variance, 1.0
-        while share > 1e-4 and height(share) < height(share / 2) - share * allowance:
+        while share > 1e-9 and not height(share) > height(share / 2) - share * allowance:
             share /= 2
         return replace(
             new,

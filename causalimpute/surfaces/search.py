@@ -72,7 +72,7 @@ class _Search:
         """Until so many rounds are done, or several in turn have not improved the fit."""
         screen = Screen(self.space, self.setting.inputs[:, data.row], data.arm)
         if self.latest is not None:
-            data = data.predicted(*self.latest)
+            data = data.recentred(*self.latest)
         best, quiet = -np.inf, 0
         for position in range(rounds):
             self._keep(_KEPT)

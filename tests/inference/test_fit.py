@@ -43,12 +43,12 @@ def test_the_seed_ignores_order_dtype_and_units(family, seed, power):
 
 @pytest.mark.parametrize(
     ("family", "code"),
-    [("lognormal", 9999), ("lognormal", -9999), ("hurdle_gamma", 999), ("poisson", 9999)],
+    [("lognormal", 12345), ("lognormal", -12345), ("hurdle_gamma", 1234), ("poisson", 12345)],
 )
-def test_a_code_that_overflows_the_log_link_is_an_error_naming_the_unit(family, code):
+def test_a_value_that_overflows_the_log_link_is_an_error_naming_the_unit(family, code):
     data = experiment(family).rename(index="id{}".format)
     data.loc["id7", ["x", "y"]] = code, np.nan
-    with pytest.raises(ci.CausalImputeError, match="'id7'.*9999"):
+    with pytest.raises(ci.CausalImputeError, match="'id7'.*far from the others"):
         ci.Model("y ~ treat + x", data, family=family, missing="impute").fit(random_seed=1)
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import expit, softmax
+from scipy.special import digamma, expit, polygamma
 
 import causalimpute as ci
 from causalimpute.effects import surfaces
@@ -13,6 +13,7 @@ from causalimpute.inference import gibbs
 from causalimpute.inference.convergence import diagnose
 from causalimpute.parallel import pytensor_lock
 from causalimpute.surfaces import search
+from tests.monte_carlo import assert_moments
 from tests.surfaces.studies import study
 
 pytestmark = pytest.mark.filterwarnings("ignore::causalimpute.ConvergenceWarning")
@@ -122,24 +123,44 @@ def test_a_third_arm_and_a_categorical_have_effects_of_their_own():
     assert np.sqrt(np.mean(units["effect[1]"] ** 2)) < 0.25
 
 
-def test_a_binary_outcomes_quadratic_stands_for_its_likelihood(monkeypatch):
-    """Reweighting the draws to the exact likelihood must leave the effect where it is."""
-    problems, quadratic = [], gibbs._quadratic
-    monkeypatch.setattr(
-        gibbs, "_quadratic", lambda *a: problems.append(quadratic(*a)) or problems[0]
-    )
+def test_a_binary_outcomes_effects_are_found():
     data, truth = study("binary", 1500, 1)
-    model = ci.Model(FORMULA, data, propensity=True)
-    res = model.fit(500, 2, random_seed=1)
-    values, prior_mean = res.outcome_model.run.values, model._spec.regressions[0].coefficients.mean
-    point = np.column_stack([values["beta"] - prior_mean, values["surface1_coef"], -np.ones(1000)])
-    exact = res.compute_log_likelihood()["log_likelihood"]["y"].sum("unit").values.ravel()
-    weight = softmax(exact + np.sum(point @ problems[0].sums[0] * point, axis=1) / 2)
-    assert 1 / np.sum(weight**2) > 200
+    res = ci.Model(FORMULA, data, propensity=True).fit(400, 2, random_seed=1)
     ate = res.ate("conditional")
-    assert abs(weight @ np.ravel(ate.draws) - ate.mean) < 0.15 * ate.sd
     assert abs(ate.mean - truth.mean()) < 3 * ate.sd
     assert coverage(res.predict(), truth) > 0.85
+
+
+@pytest.mark.parametrize(
+    ("size", "rate", "patches"),
+    [
+        (300, lambda a: np.exp(-3.5 + a), {}),
+        (200, lambda a: np.exp(6 + 3 * a), {}),
+        (1500, lambda a: np.exp(-4.5 + a / 2), {"_PILOT_ROWS": 100, "_REMAINDER_ROWS": 400}),
+    ],
+    ids=["few events", "counts of every size", "pilots that see hardly an event"],
+)
+def test_an_arms_expected_events_have_their_exact_posterior(size, rate, patches, monkeypatch):
+    """With a flat prior on its level, that is a gamma distribution, whatever the surface."""
+    for name, value in patches.items():
+        monkeypatch.setattr(gibbs, name, value)
+    rng = np.random.default_rng(10)
+    data = pd.DataFrame({"a": rng.normal(size=size), "z": np.arange(size) % 2})
+    data["y"] = rng.poisson(rate(data.a))
+    model = ci.Model(FORMULA, data, family="poisson", priors="flat")
+    found = model.fit(400, 2, random_seed=1).outcome_model
+    for arm, events in data.groupby("z").y.sum().items():
+        expected = arm_mean(found, found.design.rows.units, arm) @ (data.z == arm)
+        assert_moments(
+            np.log(expected).reshape(2, -1), digamma(events), polygamma(1, events) ** 0.5
+        )
+
+
+def test_counts_too_varied_for_the_poisson_are_pointed_out():
+    rng = np.random.default_rng(11)
+    data = pd.DataFrame({"a": rng.normal(size=120), "z": np.arange(120) % 2})
+    with pytest.warns(ci.CausalImputeWarning, match="fitting its noise"):
+        ci.Model(FORMULA, data.assign(y=rng.poisson(rng.exponential(20, 120))), family="poisson")
 
 
 def test_a_rare_event_that_is_common_in_one_corner_is_found():

@@ -87,6 +87,26 @@ def test_the_posterior_is_that_of_quadrature_over_both_scales():
         assert_moments(found, weight @ first, np.sqrt(weight @ second - (weight @ first) ** 2))
 
 
+def test_scales_keep_within_their_priors_bounds_and_reach_them():
+    given = {
+        "effect_sd": ci.Prior("Uniform", lower=3, upper=3.1),
+        "sigma": ci.Prior("Uniform", lower=0, upper=0.2),  # the noise has an SD of 0.3
+    }
+    res = fit("y ~ treat * s(x)", trial(np.sin, np.cos, size=300), priors=given)
+    draws = res.outcome_model.parameter_draws
+    assert draws["sd(s(x) effect)"].between(3, 3.1).all()
+    assert 0.1999 < draws["sigma[0]"].max() <= 0.2
+
+
+def test_the_default_prior_of_a_smooths_scale_can_be_narrowed():
+    def scales(**options):
+        model = ci.Model("y ~ treat * s(x)", trial(np.sin, np.cos, size=100), **options)
+        return [*map(priors.median, model._spec.regressions[0].scalars["surface1_sd"].priors)]
+
+    narrowed = scales(priors={"effect_sd": ci.Prior("Default", width=0.1)})
+    assert np.divide(narrowed, scales()) == pytest.approx([1, 0.1])
+
+
 def test_counts_have_the_posterior_of_the_pymc_model():
     data = trial(np.cos, np.sin, size=200)
     rate = np.exp(0.5 + np.sin(1.5 * data.x) + data.treat * 0.5 * np.cos(data.x))

@@ -40,16 +40,10 @@ class Density:
         self.layout = Layout.of(regression)
         self.loadings = self.layout.loadings
         self.blocks: list[Term] = terms or list(self.layout.blocks(regression.cells))
-        coefficients = regression.coefficients
-        self.priors = {int(j): coefficients.priors[j] for j in coefficients.other_than_normal}
-        self.held = {j: Coordinate.between(*priors.support(p)) for j, p in self.priors.items()}
-        self.places, self.size = {"beta": np.arange(self.width)}, self.width
-        for name, scalars in regression.scalars.items():
-            self.places[name] = self.size + np.arange(len(scalars.priors))
-            for i, j in enumerate(self.places[name].tolist()):
-                self.priors[j] = scalars.priors[i]
-                self.held[j] = Coordinate.between(*scalars.bounds(i))
-            self.size += len(scalars.priors)
+        self.places, self.size = regression.places, regression.size
+        separate = regression.separate_priors.items()
+        self.priors = {j: prior for j, (prior, _) in separate}
+        self.held = {j: Coordinate.between(*bounds) for j, (_, bounds) in separate}
         self.follow = np.zeros((len(self.held), self.size))
 
     def rows_of(self, arm: int) -> list[Block]:

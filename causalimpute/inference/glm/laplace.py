@@ -61,9 +61,7 @@ class Search:
     def settle(self, start: Array | None) -> Peak:
         """Climb, and fit the sites, from a point or else from the middle of the default priors."""
         density, coefficients = self.density, self.density.regression.coefficients
-        if start is None:
-            defaults = (prior for s in density.regression.scalars.values() for prior in s.defaults)
-            start = np.append(coefficients.mean, [priors.median(prior) for prior in defaults])
+        start = density.regression.default_point if start is None else start
         position = start.copy()
         for j in range(density.width, density.size):
             inside = density.held[j].positions(start[j : j + 1])
