@@ -97,9 +97,8 @@ def _prior(density: Density) -> tuple[Array, Array]:
         beta, places = regression.coefficients, density.places[f"{regression.part.prefix}beta"]
         start[places], spread[np.ix_(places, places)] = beta.mean, np.linalg.inv(beta.root).T
         for name, scalars in regression.scalars.items():
-            start[density.places[regression.part.prefix + name]] = priors.median(
-                scalars.defaults[0]
-            )
+            places = density.places[regression.part.prefix + name]
+            start[places] = priors.median(scalars.defaults[0])
     for j, coordinate in density.held.items():
         if coordinate.bounded is not None:
             inside = coordinate.positions(np.array([start[j], priors.median(density.priors[j])]))

@@ -137,9 +137,8 @@ def _for_mixture(regression: Regression, name: str, by_arm: bool) -> Regression:
         beta = replace(beta, mean=np.zeros(len(beta.mean)))
     if (sigma := scalars.get("sigma")) is not None:
         typical = _MEAN_OVER_MEDIAN * priors.median(sigma.defaults[0])
-        chosen = (Prior("Gamma", alpha=_SCALE_SHAPE, beta=_SCALE_SHAPE / typical),) * len(
-            sigma.labels
-        )
+        gamma = Prior("Gamma", alpha=_SCALE_SHAPE, beta=_SCALE_SHAPE / typical)
+        chosen = (gamma,) * len(sigma.labels)
         scalars["sigma"] = Scalars(sigma.labels, chosen, chosen, _LEAST_SCALE * typical)
     return replace(regression, coefficients=beta, scalars=scalars)
 

@@ -14,10 +14,9 @@ from causalimpute.families.base import (
     log_link_mean,
     scale_parameter,
 )
+from causalimpute.families.inversion import LARGEST_COUNT
 from causalimpute.families.quick import compiled
 from causalimpute.families.shapes import log_tail
-
-_LARGEST_COUNT = 2.0**52
 
 
 class Count(Likelihood):
@@ -90,8 +89,8 @@ class Count(Likelihood):
         spread = 1 / np.sqrt(mean * (1 - b))
         skew = spread * (1 + b) / 6
         guess = mean + mean * spread * (np.maximum(1 + skew * (z - skew), 0) ** 3 - 1) / (3 * skew)
-        probe = np.clip(np.rint(guess), 0, _LARGEST_COUNT)
-        short, enough = np.full(len(z), -1.0), np.full(len(z), _LARGEST_COUNT + 1)
+        probe = np.clip(np.rint(guess), 0, LARGEST_COUNT)
+        short, enough = np.full(len(z), -1.0), np.full(len(z), LARGEST_COUNT + 1)
         stride = 1.0
         while (live := enough - short > 1).any():
             reached = np.zeros(len(z), bool)

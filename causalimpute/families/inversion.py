@@ -18,7 +18,7 @@ type Curve = Callable[..., Array]  # of the values, and then the parameters
 FAR = 6.0
 LARGEST_SCORE = 1e6
 _UNDERFLOW = -690.0  # the log of a probability that floats are about to lose
-_LARGEST_COUNT = 2.0**52
+LARGEST_COUNT = 2.0**52
 _NEWTON_STEPS, _ALL_STEPS = 16, 90  # 64 halvings reach any float
 _NEGLIGIBLE = 60.0  # a fall in the log density
 _LOGITS = np.arange(-60, 36.5, 0.5)
@@ -106,7 +106,7 @@ class Batch:
 
     @property
     def _limit(self) -> float:
-        return _LARGEST_COUNT if self.discrete else 1e300
+        return LARGEST_COUNT if self.discrete else 1e300
 
     def quantile(self, z: Array, start: Array) -> Array:
         """The least value whose score reaches `z`."""

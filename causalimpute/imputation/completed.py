@@ -108,12 +108,10 @@ class CompletedTable:
             "unit": index if positions is None else index[positions],
         }
         chains = self._model.chains
-        labelled = labelled_draws(table.transpose(1, 0, 2), chains, coords).rename(
-            "potential_outcomes"
-        )
-        return (
-            labelled if kept is None else labelled.assign_coords(draw=kept[: len(kept) // chains])
-        )
+        part = labelled_draws(table.transpose(1, 0, 2), chains, coords)
+        if kept is not None:
+            part = part.assign_coords(draw=kept[: len(kept) // chains])
+        return part.rename("potential_outcomes")
 
     def to_frame(self, prob: float = 0.95) -> pd.DataFrame:
         """The completed table, one row for each unit under the data's own index.
@@ -141,23 +139,18 @@ class CompletedTable:
         By default it shows all units, or 2,000 of a larger experiment.
         """
         positions = None if units is None else self._positions(units)
-        title = (
-            f"{'Row' if self._is_counted else 'Unit'} effects ({self._assumptions.copula.label})"
-        )
+        noun = "row" if self._is_counted else "unit"
+        title = f"{noun.capitalize()} effects ({self._assumptions.copula.label})"
         if positions is None and len(self._design.rows.index) > _UNITS_RANKED:
             positions, title = self._some_units(_UNITS_RANKED), f"{title}, a sample"
         frame = self._frame(check_coverage(prob), positions)
         names = [name for name in frame if name.startswith("effect")][::3]
         ends = {"mean": "", "lower": "_lower", "upper": "_upper"}
-        pieces = {
-            n: pd.DataFrame({end: frame[n + ends[end]].values for end in ends}) for n in names
-        }
-        labels = frame.index.to_flat_index().rename("row" if self._is_counted else "unit")
-        shown = pd.concat(pieces.values()).set_axis(
-            labels
-            if len(names) == 1
-            else pd.MultiIndex.from_product([arm_index(self._design)[1:].rename("arm"), labels])
-        )
+        pieces = [pd.DataFrame({end: frame[n + ends[end]].values for end in ends}) for n in names]
+        labels = frame.index.to_flat_index().rename(noun)
+        if len(names) > 1:
+            labels = pd.MultiIndex.from_product([arm_index(self._design)[1:].rename("arm"), labels])
+        shown = pd.concat(pieces).set_axis(labels)
         counts_events = self._design.weighting.trials is not None
         label = f"effect on {self._design.outcome}" if counts_events else effect_label(self._design)
         ax = plot_forest(shown, title, label, 0.0, ax)
@@ -249,11 +242,8 @@ class CompletedTable:
         index = self._design.rows.index
         if isinstance(units, pd.Series) and pd.api.types.infer_dtype(units.dropna()) == "boolean":
             units = _aligned_mask(units, index)
-        labels = (
-            list(units)
-            if pd.api.types.is_list_like(units) and not isinstance(units, tuple)
-            else [units]
-        )
+        several = pd.api.types.is_list_like(units) and not isinstance(units, tuple)
+        labels = list(units) if several else [units]
         is_mask = all(isinstance(v, bool | np.bool_) for v in labels)
         if is_mask and len(labels) == len(index):
             positions = np.flatnonzero(labels)

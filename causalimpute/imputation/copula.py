@@ -23,11 +23,9 @@ class ConditionalNormal:
     root: Array  # (draws or 1, missing arms, missing arms)
 
     def at(self, draws: slice) -> ConditionalNormal:
-        return (
-            self
-            if len(self.slope) == 1
-            else ConditionalNormal(self.arms, self.slope[draws], self.root[draws])
-        )
+        if len(self.slope) == 1:
+            return self
+        return ConditionalNormal(self.arms, self.slope[draws], self.root[draws])
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ from causalimpute.posterior import Posterior
 
 
 @dataclass(frozen=True)
-class _Imputer:
+class _Worker:
     """All that a worker needs, which leaves out the Dask frame."""
 
     posterior: Posterior
@@ -40,11 +40,9 @@ class _Imputer:
         """For each partition and stratum, its units' summed noise."""
         if self.noise is None:
             return [[] for _ in self.counts]
-        # Partitions' own streams have a longer key.
+        key = self.assumptions.seed, Stream.SHARES  # partitions' own streams have a longer one
         by_stratum = [
-            split_total(
-                total, self.counts[:, s], generator(self.assumptions.seed, Stream.SHARES, s)
-            )
+            split_total(total, self.counts[:, s], generator(*key, s))
             for s, total in enumerate(self.noise)
         ]
         return [list(shares) for shares in zip(*by_stratum)]
@@ -75,18 +73,15 @@ def _prepare(
     assumptions: Assumptions,
     frame: Any,
 ) -> tuple[Any, list[tuple[Any, ...]]]:
-    """The imputer, and for each partition the arguments of its `tables`."""
+    """The worker, and for each partition the arguments of its `tables`."""
     parts = graph.split(frame)
     if len(parts) != len(source.counts):
         raise changed_error()
     posterior = for_workers(require(Posterior, model, "A Dask frame"))
-    imputer = graph.shared(
-        _Imputer(
-            posterior, assumptions, source.reducer, source.counts, sums.noise if sums else None
-        )
-    )
-    shares = graph.task(_Imputer.shares, imputer)
-    return imputer, [(i, shares[i], part) for i, part in enumerate(parts)]
+    noise = None if sums is None else sums.noise
+    worker = graph.shared(_Worker(posterior, assumptions, source.reducer, source.counts, noise))
+    shares = graph.task(_Worker.shares, worker)
+    return worker, [(i, shares[i], part) for i, part in enumerate(parts)]
 
 
 def lazy_frame(
@@ -103,16 +98,16 @@ def lazy_frame(
     frame = source.frame()[0].simplify()
     one = summarise(Tables(model, assumptions, source.examples, None), positions=np.arange(1))
     meta = one.iloc[:0].set_axis(make_meta(frame).index)
-    imputer, arguments = _prepare(source, model, sums, assumptions, frame)
+    worker, arguments = _prepare(source, model, sums, assumptions, frame)
     constants = graph.shared((summarise, meta))
-    parts = [graph.task(_complete, imputer, constants, *own) for own in arguments]
+    parts = [graph.task(_complete, worker, constants, *own) for own in arguments]
     divisions = frame.divisions if frame.known_divisions else None
     return dd.from_delayed(parts, meta, divisions, verify_meta=False)
 
 
-def _complete(imputer: _Imputer, constants: tuple[Any, pd.DataFrame], *own: Any) -> pd.DataFrame:
+def _complete(worker: _Worker, constants: tuple[Any, pd.DataFrame], *own: Any) -> pd.DataFrame:
     summarise, meta = constants
-    tables, order = imputer.tables(*own)
+    tables, order = worker.tables(*own)
     return meta if tables is None else summarise(tables).iloc[np.argsort(order)]
 
 
@@ -125,22 +120,22 @@ def partitioned_sums(
 ) -> Array:
     """The tables' sums over sets, or else strata: (sets, arms, draws). This walks every row."""
     frame, name = source.frame(None if sets is None else sets.by)
-    imputer, arguments = _prepare(source, model, sums, assumptions, frame)
+    worker, arguments = _prepare(source, model, sums, assumptions, frame)
     subgroups = None if sets is None else sets.subgroups
     division = graph.shared((name, None if subgroups is None else subgroups.labels))
-    totals = graph.fold([graph.attempt(_sum, imputer, division, *own) for own in arguments], sum)
+    totals = graph.fold([graph.attempt(_sum, worker, division, *own) for own in arguments], sum)
     if sets is None:
         return totals
     by_set = totals.reshape(sets.shape[0], -1, sets.shape[1], *totals.shape[1:]).sum(axis=1)
     return by_set.reshape(sets.count, *totals.shape[1:])
 
 
-def _sum(imputer: _Imputer, division: tuple[str, pd.Index | None], *own: Any) -> Array:
+def _sum(worker: _Worker, division: tuple[str, pd.Index | None], *own: Any) -> Array:
     """Sums by subgroup and, within that, by stratum."""
-    (name, labels), arms = division, imputer.reducer.arms
+    (name, labels), arms = division, worker.reducer.arms
     count = 2 * arms * (1 if labels is None else len(labels))
-    if (tables := imputer.tables(*own)[0]) is None:
-        return np.zeros((count, arms, imputer.posterior.size))
+    if (tables := worker.tables(*own)[0]) is None:
+        return np.zeros((count, arms, worker.posterior.size))
     code = tables.rows.stratum(arms)
     if labels is not None:
         code = code + 2 * arms * subgroup_codes(tables.rows, name, labels)
