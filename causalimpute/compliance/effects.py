@@ -15,6 +15,7 @@ from causalimpute.compliance.mixture import STRATA
 from causalimpute.compliance.posterior import StrataPosterior
 from causalimpute.compliance.wald import Wald, ranks, wald
 from causalimpute.design import Units
+from causalimpute.effects.averages import check_target
 from causalimpute.effects.contrasts import Contrasts, effect_label
 from causalimpute.effects.expected import arm_mean, expected_means
 from causalimpute.effects.misfit import Review
@@ -22,7 +23,7 @@ from causalimpute.effects.population import Population, arm_effects
 from causalimpute.effects.sets import Sets
 from causalimpute.effects.support import caveat
 from causalimpute.estimate import Estimate
-from causalimpute.exceptions import CausalImputeError, check_choice, listing
+from causalimpute.exceptions import CausalImputeError, listing
 from causalimpute.outcome_model import OutcomeModel
 
 WEAK = 10.0  # Staiger and Stock's threshold for the first stage's F statistic
@@ -53,10 +54,10 @@ class Compliance:
             effects = self.model_effects(sets, surveyed=target == "population")
             self.review(sets, effects, review)
             kind = "Conditional" if target == "conditional" else "Model-based"
-            estimate = labelled(model, kind, "CACE", sets, effects)
+            estimate = cace_estimate(model, kind, sets, effects)
         elif len(model.components) == 1:  # everyone complies
             effects = arm_effects(self._population.means(sets).draws)[..., 0]
-            estimate = labelled(model, "Population", "CACE", sets, effects)
+            estimate = cace_estimate(model, "Population", sets, effects)
         else:
             estimate = self._population_cace(sets)
         if by is None or target == "conditional":
@@ -81,7 +82,7 @@ class Compliance:
         stated = self.model.spec.regressions[0].coefficients.given
         if any(self.design.roles[j] == "treatment" for j in stated):
             notes.append('Your priors do not enter this. They count in cace("conditional").')
-        estimate = labelled(self.model, "Population", "CACE", sets, effects)
+        estimate = cace_estimate(self.model, "Population", sets, effects)
         modelled = None if found.informed.all() or sets.labels is None else ~found.informed
         return replace(estimate, note=" ".join(notes), modelled=modelled, long_tailed=weak)
 
@@ -97,10 +98,11 @@ class Compliance:
                 note = _TOO_FEW
                 if sets.labels is not None:
                     modelled = np.repeat(~found.sampled[:, None], len(STRATA), axis=1)
-        estimate = labelled(self.model, kind, "shares", sets, shares.swapaxes(1, 2))
-        return replace(
-            estimate, axis_label="share of units", null=None, note=note, modelled=modelled
+        values = shares.swapaxes(1, 2)[:, None]
+        estimate = Contrasts(self.model, kind, lambda _: values).by_subgroup(
+            values, sets, "shares", [1], "share of units", None, stratum=pd.Index(STRATA)
         )
+        return replace(estimate, note=note, modelled=modelled)
 
     def _model_shares(self, sets: Sets, surveyed: bool) -> Array:
         """(draws, strata, subgroups)."""
@@ -181,25 +183,21 @@ class Compliance:
         return effects
 
     def _sets(self, target: str, by: Any) -> Sets:
-        if isinstance(target, str) and target.casefold().startswith(("finite", "sample")):
-            raise CausalImputeError("Finite-sample effects depend on rho: use impute(rho).cace().")
-        check_choice("target", target, ["population", "conditional"])
+        check_target(target, "cace")
         return Sets.of(self.design, by, by_arm=False)
 
 
-def labelled(
-    model: StrataPosterior, kind: str, name: str, sets: Sets, values: Array, suffix: str = ""
+def cace_estimate(
+    model: StrataPosterior, kind: str, sets: Sets, effects: Array, suffix: str = ""
 ) -> Estimate:
-    """An estimate from (draws, subgroups), or from (draws, subgroups, strata)."""
-    coords = {} if sets.labels is None else {"group": sets.labels}
-    values = values if coords else values[:, 0]
-    sizes = sets.sizes() if coords and name == "CACE" else None
-    if name != "CACE":
-        coords["stratum"] = pd.Index(STRATA)
-    note = _NO_EXCLUSION * (name == "CACE" and not model.spec.exclusion)
+    """From (draws, subgroups)."""
+    values, label = effects[:, None], effect_label(model.design)
     contrasts = Contrasts(model, kind, lambda _: values, suffix)
-    estimate = contrasts.by_arm(values[:, None], coords, name, [1], effect_label(model.design))
-    return replace(estimate, note=note, sizes=sizes)
+    return replace(
+        contrasts.by_subgroup(values, sets, "CACE", [1], label),
+        note="" if model.spec.exclusion else _NO_EXCLUSION,
+        sizes=None if sets.labels is None else sets.sizes(),
+    )
 
 
 def compliance_of(model: OutcomeModel, population: Population) -> Compliance | None:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from causalimpute.arrays import Array, blocks
 from causalimpute.compliance.designs import received
-from causalimpute.compliance.effects import Compliance, labelled
+from causalimpute.compliance.effects import Compliance, cace_estimate
 from causalimpute.compliance.mixture import STRATA
 from causalimpute.compliance.posterior import StrataPosterior
 from causalimpute.compliance.tables import COMPLIERS, OUTCOMES, StrataTables, strata_counts
@@ -63,7 +63,7 @@ class StrataImputation(Imputation):
             effects = np.where(count > 0, effects, expected)
         if assumptions.shift is None:
             self._compliance.review(sets, effects, self._review)
-        return labelled(model, "Finite-sample", "CACE", sets, effects, f" ({self.assumption})")
+        return cace_estimate(model, "Finite-sample", sets, effects, f" ({self.assumption})")
 
     def to_frame(self, prob: float = 0.95) -> pd.DataFrame:
         frame, rows = super().to_frame(prob), self._design.rows

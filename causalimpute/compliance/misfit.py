@@ -13,10 +13,10 @@ from causalimpute.compliance.posterior import StrataPosterior
 from causalimpute.compliance.wald import Wald
 from causalimpute.design.triangle import members_of
 from causalimpute.design.weights import stand_ins
+from causalimpute.effects.misfit import FALSE_ALARM, NEGLIGIBLE_BIAS
 from causalimpute.effects.remedies import other_families
 from causalimpute.effects.sets import Sets
 
-_FALSE_ALARM, _NEGLIGIBLE_BIAS = 0.003, 0.75  # as for the ATE
 _MISSHAPEN = 25.0  # Jarque and Bera's statistic: beyond chance at 0.2%, even with 100 units
 _UNITS = 20_000
 
@@ -26,9 +26,9 @@ def contradiction(model: StrataPosterior, sets: Sets, effects: Array, found: Wal
     # By medians and intervals, since a ratio's draws may have no stable mean or SD.
     theirs, ours = np.median(found.effect, axis=0), np.median(effects, axis=0)
     design, modelled = _variance(found.effect), _variance(effects)
-    excess = (ours - theirs) ** 2 - _NEGLIGIBLE_BIAS**2 * np.maximum(design, modelled)
+    excess = (ours - theirs) ** 2 - NEGLIGIBLE_BIAS**2 * np.maximum(design, modelled)
     # If the model is right it is efficient, and the variances subtract (Hausman).
-    by_chance = special.ndtri(_FALSE_ALARM / 2 / len(ours)) ** 2 * np.maximum(design - modelled, 0)
+    by_chance = special.ndtri(FALSE_ALARM / 2 / len(ours)) ** 2 * np.maximum(design - modelled, 0)
     off = found.informed & (excess > by_chance)
     if not off.any() and (suspect := found.informed & (excess > 0)).any() and _misshapen(model):
         off = suspect

@@ -45,8 +45,3 @@ def problems_of(model: OutcomeModel) -> list[str]:
 
 def log_likelihood_of(fit: Fit) -> Array:
     return fit.log_likelihood() if isinstance(fit, StrataPosterior) else total_log_likelihood(fit)
-
-
-def parameters_of(model: OutcomeModel) -> OutcomeModel:
-    """A `Posterior` for any `ci.Model`, though a mixture's only names and stores the draws."""
-    return model.joint if isinstance(model, StrataPosterior) else model

@@ -16,11 +16,11 @@ from causalimpute.compliance.mixture import STRATA
 from causalimpute.design import Design
 from causalimpute.effects.design_based import MeanEstimates
 from causalimpute.effects.design_based.estimator import Estimator
+from causalimpute.effects.population import LEAST_INFORMATION
 from causalimpute.effects.sets import Sets
 from causalimpute.exceptions import CausalImputeError
 from causalimpute.parallel import serial_blas
 
-_LEAST_INFORMATION = 1.5  # degrees of freedom, as for the ATE
 _SURELY_POSITIVE = 100.0  # an F statistic at which no draw of the effect on take-up is negative
 
 
@@ -94,7 +94,7 @@ def _second_stage(
     sd, sd_taken = (np.sqrt(found.effect_variance[:, 0]) for found in (residual, taken))
     scale = np.where(sd_taken > 1e-12, sd / np.maximum(sd_taken, 1e-12), 0)[code]
     plus, minus = (estimator.of(y + s * scale * took).effect_variance[:, 0] for s in (1, -1))
-    informed = rises & (outcome.effect_information[:, 0] >= _LEAST_INFORMATION)
+    informed = rises & (outcome.effect_information[:, 0] >= LEAST_INFORMATION)
     return informed, ratio, residual, (plus - minus) / np.maximum(plus + minus, 1e-300)
 
 

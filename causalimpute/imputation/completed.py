@@ -62,6 +62,10 @@ class CompletedTable:
     def _is_counted(self) -> bool:
         return self._design.weighting.counted
 
+    @property
+    def _noun(self) -> str:
+        return "row" if self._is_counted else "unit"
+
     @cached_property
     def _whole(self) -> xr.DataArray:
         whole = self.select()
@@ -139,15 +143,14 @@ class CompletedTable:
         By default it shows all units, or 2,000 of a larger experiment.
         """
         positions = None if units is None else self._positions(units)
-        noun = "row" if self._is_counted else "unit"
-        title = f"{noun.capitalize()} effects ({self._assumptions.copula.label})"
+        title = f"{self._noun.capitalize()} effects ({self._assumptions.copula.label})"
         if positions is None and len(self._design.rows.index) > _UNITS_RANKED:
             positions, title = self._some_units(_UNITS_RANKED), f"{title}, a sample"
         frame = self._frame(check_coverage(prob), positions)
         names = [name for name in frame if name.startswith("effect")][::3]
         ends = {"mean": "", "lower": "_lower", "upper": "_upper"}
         pieces = [pd.DataFrame({end: frame[n + ends[end]].values for end in ends}) for n in names]
-        labels = frame.index.to_flat_index().rename(noun)
+        labels = frame.index.to_flat_index().rename(self._noun)
         if len(names) > 1:
             labels = pd.MultiIndex.from_product([arm_index(self._design)[1:].rename("arm"), labels])
         shown = pd.concat(pieces).set_axis(labels)
@@ -166,7 +169,7 @@ class CompletedTable:
         return plot_missing_outcomes(
             self._gather(positions, None),
             np.where(np.isnan(rows.known), -1, rows.arm)[rows.leading][positions],
-            rows.index[positions],
+            rows.index[positions].to_flat_index().rename(self._noun),
             [f"{design.treatment} = {arm}" for arm in design.arms],
             f"Missing outcomes ({self._assumptions.copula.label})",
             design.outcome,
@@ -232,8 +235,7 @@ class CompletedTable:
             return np.unique(np.linspace(0, last, count).round().astype(int))
         groups = [members for members in self._tables.groups if len(members)]
         if count < _UNITS_RANKED:
-            groups = groups[:: -(-len(groups) // count)]
-            shares = [count // len(groups)] * len(groups)
+            shares = np.bincount(np.arange(count) * len(groups) // count).tolist()
         else:
             shares = [-(-count * len(members) // self._design.size) for members in groups]
         return np.sort(np.concatenate([members[:n] for members, n in zip(groups, shares)]))

@@ -125,9 +125,8 @@ class Imputation(CompletedTable, Reported):
         base, others = self._contrasts.pair(versus)
         sets = Sets.of(self._design, by, by_arm=False)
         shares = self._average(lambda table: table[others] - table[base] > threshold, sets)
-        estimate = self._shares(
-            shares, sets, {}, f"share with an effect above {threshold:g}", others
-        )
+        name = f"share with an effect above {threshold:g}"
+        estimate = self._contrasts.by_subgroup(shares, sets, name, others, _SHARE, None)
         if not self._is_reviewed:
             return estimate
         return replace(estimate, note=self._review.share(sets, threshold, shares, base, others))
@@ -172,8 +171,9 @@ class Imputation(CompletedTable, Reported):
             )
 
         shares = self._average(kinds, sets).reshape(-1, len(others), len(signs), sets.count)
-        shares = shares.swapaxes(2, 3)
-        return self._shares(shares, sets, {"share": pd.Index(labels)}, "shares", others)
+        return self._contrasts.by_subgroup(
+            shares.swapaxes(2, 3), sets, "shares", others, _SHARE, None, share=pd.Index(labels)
+        )
 
     def estimand(self, f: Callable[[Array, Array], Any], *, versus: Any = None) -> Estimate:
         """Any function of the completed table.
@@ -246,14 +246,6 @@ class Imputation(CompletedTable, Reported):
             return np.stack(pieces or [statistic(table)], axis=2).swapaxes(0, 1)
 
         return tables.by_draws(work, "Imputing")
-
-    def _shares(
-        self, values: Array, sets: Sets, coords: dict[str, pd.Index], name: str, arms: list[int]
-    ) -> Estimate:
-        if sets.labels is None:
-            return self._contrasts.by_arm(values[:, :, 0], coords, name, arms, _SHARE, None)
-        coords = {"group": sets.labels, **coords}
-        return self._contrasts.by_arm(values, coords, name, arms, _SHARE, None)
 
     @property
     def _is_reviewed(self) -> bool:

@@ -203,3 +203,8 @@ def test_a_mask_chooses_units_by_label(data, res, dtype):
     assert imp.select(mask.where(mask.index != chosen[0])).unit.values.tolist() == chosen[1:]
     with pytest.raises(ci.CausalImputeError, match="repeated labels"):
         imp.select(pd.concat([mask, mask]))
+
+
+def test_eight_units_are_plotted_with_any_number_of_arms(data):
+    res = ci.Model("y ~ arm", data.assign(arm=np.arange(60) % 3), control=0).fit(50, random_seed=1)
+    assert len(res.impute(0).plot_missing().get_yticks()) == 8
