@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 THRESHOLD = 0.05  # ArviZ's, as are the powers
 _POWERS = (0.99, 1.01)
+_TAIL = 0.055  # where ArviZ, by default, measures the tails' effective sample size
 _CONFLICT, _DOMINANT, _FINE = "prior-data conflict", "strong prior, weak likelihood", "ok"
 
 
@@ -102,7 +103,7 @@ def _sensitivity(draws: Array, log_density: Array) -> Array:
         return sensitivity
     with np.errstate(all="ignore"):
         # Powers so near 1 leave the weights almost even, so their Pareto k has nothing to tell.
-        smoothed = (array_stats.power_scale_lw(log_density, power, prob=0.05) for power in _POWERS)
+        smoothed = (array_stats.power_scale_lw(log_density, power, prob=_TAIL) for power in _POWERS)
         lower, upper = (softmax(log_weights)[None] for log_weights, _ in smoothed)
         for i in np.flatnonzero(varying):
             sensitivity[i] = array_stats.power_scale_sense(draws[i][None], lower, upper, *_POWERS)
