@@ -133,14 +133,12 @@ class Density:
         normal_rows, scales = [], []
         for regression in spec.regressions:
             beta, prefix = regression.coefficients, regression.part.prefix
-            for j in beta.other_than_normal:
-                self._hold(self.size + int(j), beta.priors[j], priors.support(beta.priors[j]))
-            self._place(f"{prefix}beta", len(beta.priors))
-            for name, scalars in regression.scalars.items():
-                for i, prior in enumerate(scalars.priors):
-                    self._hold(self.size + i, prior, scalars.bounds(i))
-                self._place(prefix + name, len(scalars.priors))
+            self.places |= {prefix + n: self.size + at for n, at in regression.places.items()}
+            for j, (prior, bounds) in regression.separate_priors.items():
+                self.priors[self.size + j] = prior
+                self.held[self.size + j] = Coordinate.between(*bounds)
             others = sum(len(scalars.priors) for scalars in regression.scalars.values())
+            self.size += len(beta.priors) + others
             normal_rows.append(np.pad(beta.normal_rows[:, :-1], [(0, 0), (0, others)]))
             scales += [*beta.default_sds, *[1.0] * others]
         self.prior_rows = block_diag(*normal_rows)
@@ -154,13 +152,6 @@ class Density:
         self.steps = _STEP * np.where(np.isin(np.arange(self.size), bounded), 1.0, scales)
         self.blocks = self._blocks(most)
         self.rows = sum(len(block.weight) for block in self.blocks)
-
-    def _place(self, name: str, count: int) -> None:
-        self.places[name] = self.size + np.arange(count)
-        self.size += count
-
-    def _hold(self, place: int, prior: Prior, bounds: tuple[float, float]) -> None:
-        self.priors[place], self.held[place] = prior, Coordinate.between(*bounds)
 
     def point(self, position: Array) -> Array:
         point = position.copy()

@@ -92,13 +92,11 @@ def find_modes(density: Density, rng: np.random.Generator) -> Modes:
 
 def _prior(density: Density) -> tuple[Array, Array]:
     """The default priors' centre as a position, and roughly their spread."""
-    start, spread = np.zeros(density.size), np.eye(density.size)
+    start = np.hstack([regression.default_point for regression in density.spec.regressions])
+    spread = np.eye(density.size)
     for regression in density.spec.regressions:
-        beta, places = regression.coefficients, density.places[f"{regression.part.prefix}beta"]
-        start[places], spread[np.ix_(places, places)] = beta.mean, np.linalg.inv(beta.root).T
-        for name, scalars in regression.scalars.items():
-            places = density.places[regression.part.prefix + name]
-            start[places] = priors.median(scalars.defaults[0])
+        places = density.places[f"{regression.part.prefix}beta"]
+        spread[np.ix_(places, places)] = np.linalg.inv(regression.coefficients.root).T
     for j, coordinate in density.held.items():
         if coordinate.bounded is not None:
             inside = coordinate.positions(np.array([start[j], priors.median(density.priors[j])]))
