@@ -20,10 +20,13 @@ class Link:
 
     positive: bool = False
     ceiling: float | None = None
+    floor: float = 0.0  # of the logit
 
     @classmethod
     def of(cls, family: Family, horizon: float | None = None) -> Link:
         """A restricted mean survival time lies below its `horizon`."""
+        if (ends := family.ends) is not None:
+            return cls(ends[0] >= 0, ends[1], ends[0])
         negative, positive = family.in_support(np.r_[-_PROBES, _PROBES]).reshape(2, -1)
         if negative.any() or not positive.any():
             return cls()
@@ -31,28 +34,32 @@ class Link:
 
     @property
     def proportion(self) -> bool:
-        return self.ceiling == 1
+        return (self.floor, self.ceiling) == (0, 1)
 
     def allows(self, mean: Array) -> Array:
-        if self.ceiling:
-            return (mean > 0) & (mean < self.ceiling)
+        if self.ceiling is not None:
+            return (mean > self.floor) & (mean < self.ceiling)
         return (mean > 0) | (not self.positive)
 
     def apply(self, mean: Array) -> Array:
-        if self.ceiling:
-            return special.logit(np.clip(mean / self.ceiling, _TINY, 1 - 1e-16))
+        if self.ceiling is not None:
+            share = (mean - self.floor) / (self.ceiling - self.floor)
+            return special.logit(np.clip(share, _TINY, 1 - 1e-16))
         return np.log(np.maximum(mean, _TINY)) if self.positive else mean
 
     def invert(self, value: Array) -> Array:
-        if self.ceiling:
-            return self.ceiling * special.expit(value)
+        if self.ceiling is not None:
+            return self.floor + (self.ceiling - self.floor) * special.expit(value)
         return np.exp(value) if self.positive else value
 
     def step(self, mean: Array, error: Array) -> Array:
         """What moves `mean` by about `error`. A large error is damped, and so stays additive."""
-        if not self.positive:
+        if self.ceiling is not None:
+            slope = (mean - self.floor) * (1 - (mean - self.floor) / (self.ceiling - self.floor))
+        elif self.positive:
+            slope = mean
+        else:
             return error
-        slope = mean * (1 - mean / self.ceiling) if self.ceiling else mean
         return np.arcsinh(error / np.maximum(slope, 1e-150))
 
     def add(self, mean: Array, error: Array) -> Array:

@@ -145,7 +145,7 @@ class Population:
         corrected = link.apply(sets.overall(link.invert(draws)))
         draws = evidence.update(draws, corrected, overall, statements)
         effects = self.evidence.effects
-        if self.evidence.statements and link.positive:
+        if self.evidence.statements and link != Link():
             # The update is linear, and the model is not. With no gap, it must give the posterior.
             uncorrected = evidence.update(prior_free, overall, overall, statements)
             uncorrected = evidence.update_effects(uncorrected, sets.overall, link, effects)

@@ -85,6 +85,11 @@ class Family(ABC):
     def parts(self) -> tuple[Part, ...]: ...
 
     @property
+    def ends(self) -> tuple[float, float] | None:
+        """The lowest and highest score, if the outcome is on a scale of levels."""
+        return None
+
+    @property
     def takes_exposure(self) -> bool:
         return any(part.takes_exposure for part in self.parts)
 

@@ -218,6 +218,12 @@ class Ordinal(Semiparametric):
     name = "ordinal"
     every_level = True
 
+    @property
+    def ends(self) -> tuple[float, float] | None:
+        if self.ranks is None or self.ranks.censored:
+            return None
+        return float(self.ranks.values[0]), float(self.ranks.values[-1])
+
 
 def _typical_steepness(design: Design, seen: Array, scores: Array) -> float:
     """By least squares of the scores in each arm, within the finest groups that are not tiny."""

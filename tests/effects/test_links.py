@@ -47,3 +47,13 @@ def test_residuals_are_of_the_times_that_were_seen(few_events):
     data, res = few_events
     seen = data.time.mask((data.died == 0) & (data.time < 10))
     np.testing.assert_allclose(res.resid + res.fittedvalues, seen)
+
+
+@pytest.mark.parametrize("lowest", [-4, 1])
+def test_a_mean_score_stays_on_its_scale(lowest):
+    levels = np.r_[np.zeros(38), 2, 4, np.full(38, 4), 3, 0]
+    data = pd.DataFrame({"y": lowest + levels, "treat": np.arange(80) // 40})
+    means = ci.Model("y ~ treat", data, family="ordinal").fit(250, random_seed=1).arm_means()
+    assert lowest < means.values.min() < means.values.max() < lowest + 4
+    # With so few units off the ends, the answer is partly the model's.
+    assert data.groupby("treat").y.mean().between(*means.interval(0.8)).all()
