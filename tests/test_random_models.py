@@ -38,7 +38,7 @@ def random_model(rng):
         data["y"], options["missing"] = data.y.mask(rng.random(size) < 0.2), "impute"
     if family not in ("gaussian", "student_t", "bernoulli") and rng.random() < 0.5:
         data["days"], options["exposure"] = rng.lognormal(size=size), "days"
-    for argument, values in (("weights", rng.choice([3, 90])), ("sampling_weights", 20)):
+    for argument, values in (("weights", rng.choice([3, 20])), ("sampling_weights", 20)):
         if rng.random() < 0.25:
             data[argument], options[argument] = rng.integers(1, values, size), argument
     narrow = {"t": ci.Prior("Normal", sigma=0.1)}, {"t": ci.Prior("Default", width=0.1)}

@@ -1,6 +1,6 @@
 """Penalised multinomial logistic regression at its mode, for who is in an arm or is seen."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +15,8 @@ _NEGLIGIBLE_DF = 0.02
 # What a group of columns must earn beyond its own degrees of freedom. A single column then stays
 # if it is 2.4 standard errors from zero.
 _PENALTY_DF = 1.0
+
+type Expansion = tuple[float, Array, Array]  # a log likelihood, its gradient and the information
 
 
 def chances(log_odds: Array) -> Array:
@@ -35,31 +37,13 @@ class Logistic:
     weight: Array
 
     def mode(self, variance: Array, start: Array, tolerance: float = 1e-10) -> tuple[Array, Array]:
-        """The coefficients by Newton's method, and their posterior variances."""
-        precision = np.tile(1 / variance, start.shape[1])
-        best, height, step = start, -np.inf, np.zeros(start.shape)
-        for _ in range(_MOST_STEPS):
-            trial = best + step
-            value, gradient, information = self._expand(trial)
-            value -= float(precision @ trial.ravel("F") ** 2) / 2
-            if value < height:
-                step = step / 2
-                continue
-            best, height = trial, value
-            gradient -= precision * trial.ravel("F")
-            covariance = linalg.pinvh(information + np.diag(precision), check_finite=False)
-            direction = covariance @ gradient
-            step = direction.reshape(start.shape, order="F")
-            if direction @ gradient < tolerance:
-                best = best + step
-                break
-        return best, np.diag(covariance).reshape(start.shape, order="F")
+        return find_mode(self.expand, variance, start, tolerance)
 
-    def _expand(self, coefficients: Array) -> tuple[float, Array, Array]:
-        """The log likelihood, its gradient and the information, with the classes end to end."""
+    def expand(self, coefficients: Array) -> Expansion:
+        """The classes' coefficients lie end to end."""
         width, others = coefficients.shape
 
-        def work(rows: slice) -> tuple[float, Array, Array]:
+        def work(rows: slice) -> Expansion:
             x, label, weight = self.columns(rows), self.label[rows], self.weight[rows]
             logs = _log_chances(x @ coefficients)
             chance = np.exp(logs[:, 1:])
@@ -72,8 +56,38 @@ class Logistic:
             return value, ((residual.T * weight) @ x).ravel(), information
 
         pieces = blocks(len(self.label), max(_VALUES_AT_ONCE // width, 8 * width * others**2))
-        value, gradient, information = (np.sum(a, 0) for a in zip(*map_threads(work, pieces, None)))
-        return float(value), gradient, information.reshape(width * others, -1)
+        value, gradient, information = add(map_threads(work, pieces, None))
+        return value, gradient, information.reshape(width * others, -1)
+
+
+def add(expansions: Iterable[Expansion]) -> Expansion:
+    """That of all the rows, from those of blocks of them."""
+    value, gradient, information = (np.sum(parts, 0) for parts in zip(*expansions))
+    return float(value), gradient, information
+
+
+def find_mode(
+    expand: Callable[[Array], Expansion], variance: Array, start: Array, tolerance: float = 1e-10
+) -> tuple[Array, Array]:
+    """The coefficients by Newton's method, and their posterior variances."""
+    precision = np.tile(1 / variance, start.shape[1])
+    best, height, step = start, -np.inf, np.zeros(start.shape)
+    for _ in range(_MOST_STEPS):
+        trial = best + step
+        value, gradient, information = expand(trial)
+        value -= float(precision @ trial.ravel("F") ** 2) / 2
+        if value < height:
+            step = step / 2
+            continue
+        best, height = trial, value
+        gradient -= precision * trial.ravel("F")
+        covariance = linalg.pinvh(information + np.diag(precision), check_finite=False)
+        direction = covariance @ gradient
+        step = direction.reshape(start.shape, order="F")
+        if direction @ gradient < tolerance:
+            best = best + step
+            break
+    return best, np.diag(covariance).reshape(start.shape, order="F")
 
 
 def select(

@@ -203,13 +203,14 @@ def _weighted(sets: Sets) -> tuple[Estimator, Array]:
     chances themselves: of being observed, and of one's arm if the arms are far from alike.
     """
     rows, estimator = sets.design.rows, Estimator(sets.design, sets.subgroups, rate=False)
-    missing, arms = np.isnan(rows.y), len(sets.design.arms)
+    missing = np.isnan(rows.y)
     if missing.any():
-        estimator = replace(estimator, weight=response.by_covariates(rows, arms, assignment=False))
+        estimator = replace(estimator, weight=response.by_covariates(sets.design)(rows))
     weights = estimator.weights() * ~missing
     negative = np.average(weights < 0, weights=rows.count)
     if negative > _FEW_NEGATIVE and not (sets.design.groupings or sets.design.propensity):
-        estimator = replace(estimator, weight=response.by_covariates(rows, arms, assignment=True))
+        chances = response.by_covariates(sets.design, assignment=True)
+        estimator = replace(estimator, weight=chances(rows))
         weights = estimator.weights() * ~missing
     return estimator, weights
 

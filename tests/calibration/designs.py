@@ -93,6 +93,12 @@ def attrition(t, x, rng):
     return np.where(rng.random(len(t)) < t * special.expit(2 * x - 1), np.nan, y)
 
 
+def curved_attrition(t, x, rng):
+    """The chance of leaving follows the formula's column, and the outcome does not."""
+    y = x**2 + 0.5 * t + rng.normal(size=len(t))
+    return np.where(rng.random(len(t)) < t * special.expit(x - 1), np.nan, y)
+
+
 def heavy_users(rng):
     """Visits are 2 or 30. Treatment raises light users' rate by 10%, and cuts the others' by 5%."""
     t, heavy = rng.permutation(np.arange(2000) % 2), rng.random(2000) < 0.25
@@ -274,6 +280,13 @@ MIXED = [
     Trial("Blocks of 2 and of 5", small_blocks, "y ~ t + (1 | b)", 5 / 7, {"variance": "pooled"}),
     Trial("Stepped wedge", stepped_wedge, "y ~ t + C(period) + (1 | c)", 0.5),
     Trial("Attrition by cluster", leaving_clusters, "y ~ t + (1 | g)", 0.5, {"missing": "impute"}),
+    Trial(
+        "Attrition with x, and a missed curve",
+        two_arms(curved_attrition, 1000),
+        "y ~ t + x",
+        0.5,
+        {"missing": "impute"},
+    ),
     Trial(
         "Counts, attrition with x",
         two_arms(leaving_counts, 1000),

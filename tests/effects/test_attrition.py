@@ -1,9 +1,12 @@
 import numpy as np
+import pandas as pd
 import pytest
+import statsmodels.formula.api as smf
+from scipy import special
 
 import causalimpute as ci
 from tests.experiments import experiment
-from tests.monte_carlo import assert_moments, assert_rate
+from tests.monte_carlo import SIGMAS, assert_moments, assert_rate
 
 
 def lose(data, rate):
@@ -74,3 +77,19 @@ def test_subgroups_shift_by_their_own_attrition(data, res):
     by, treated = data.x > 0, data[data.treat == 1]
     moved = res.ate("conditional", by=by, shift={1: -1}).mean - res.ate("conditional", by=by).mean
     np.testing.assert_allclose(moved, -treated.y.isna().groupby(by).mean(), atol=1e-12)
+
+
+def test_a_right_chance_of_leaving_mends_a_wrong_regression():
+    rng, size = np.random.default_rng(0), 20_000
+    data = pd.DataFrame({"treat": np.arange(size) % 2, "x": rng.normal(size=size)})
+    data["seen"] = 1 * (rng.random(size) > data.treat * special.expit(data.x - 1))
+    data["y"] = (data.x**2 + data.treat + rng.normal(size=size)).where(data.seen == 1)
+    effect = ci.Model("y ~ treat + x", data, missing="impute").fit(random_seed=1).ate()
+
+    treated = data[data.treat == 1]
+    weights = 1 / smf.logit("seen ~ x", treated).fit(disp=0).predict(treated)
+    one = smf.wls("y ~ x", treated, weights=weights).fit().predict(data).mean()
+    zero = smf.ols("y ~ x", data[data.treat == 0]).fit().predict(data).mean()
+    assert abs(effect.mean - (one - zero)) < SIGMAS * effect.sd / np.sqrt(len(effect.values))
+    assert abs(effect.mean - 1) < SIGMAS * effect.sd
+    assert smf.ols("y ~ treat * x", data).fit().params["treat"] < 1 - SIGMAS * effect.sd

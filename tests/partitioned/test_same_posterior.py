@@ -149,6 +149,16 @@ def test_missing_values(data, missing):
     assert_same_fit(fit(formula, frame, missing=missing), fit(formula, data, missing=missing))
 
 
+def test_selective_attrition_is_weighted_as_in_memory(data):
+    leaves = np.random.default_rng(0).logistic(size=len(data)) < 2 * data.x1 - 1
+    data["y"] = (data.y + data.x1**2).mask(leaves & (data.treat == 1))
+    data.loc[300:399, "y"] = np.nan
+    fits = [fit(FORMULA, frame, missing="impute") for frame in (cut(data, 300, 400), data)]
+    for ask in (lambda res: res.ate(), lambda res: res.att(by="site")):
+        found, expected = (ask(res).to_frame()[["mean", "sd"]] for res in fits)
+        np.testing.assert_allclose(found, expected, rtol=1e-5)
+
+
 def test_a_formula_that_fills_a_partition_of_gaps(data):
     data.loc[300:399, "age"] = np.nan
     formula = "y ~ treat + I(age.isna()) + scale(age.fillna(0))"

@@ -90,7 +90,7 @@ class Partitions(Source):
         return graph.project(self.data, columns).assign(**{_BY: by}), _BY
 
     def _pass[T](self, frame: DaskFrame, work: Callable[[Rows], T], merge: Merge[T]) -> T:
-        if (rider := self._rider) is None:
+        if (rider := self._rider) is None or rider.found:
             return self._run(frame, work, merge)
         both = partial(_each, (work, rider.work)), partial(_merge_each, (merge, rider.merge))
         own, rider.found[:] = (results := self._run(frame, *both))[0], results[1:]

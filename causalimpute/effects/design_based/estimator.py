@@ -11,7 +11,7 @@ from causalimpute.arrays import Array, blocks
 from causalimpute.design import Design, Rows
 from causalimpute.design.propensity import Propensity
 from causalimpute.design.source import Subgroups
-from causalimpute.design.triangle import sums
+from causalimpute.design.triangle import merge_strata, sums
 from causalimpute.effects.design_based import response
 from causalimpute.effects.design_based.adjustment import Adjustment
 from causalimpute.effects.design_based.assignment import FEWEST_SITES, Assignment
@@ -78,34 +78,47 @@ def from_factors(
     allowed: Array,
     widened: Callable[[Rows], Rows],
 ) -> list[MeanEstimates]:
-    """In one pass, given the factors of the `widened` rows by subgroup and stratum."""
-    arms = len(design.arms)
+    """Given the factors of the `widened` rows by subgroup and stratum.
+
+    It takes one pass, and more where those who show an outcome must be weighted.
+    """
+    arms, source = len(design.arms), design.require_source()
     counts = unit_counts(design, subgroups)
+    count, weights = len(counts), None
+    if response.is_selective(design):
+        weights = response.by_covariates(design)
+
+    def sample_of(rows: Rows, subgroup: Array | None) -> Sample:
+        sample = Sample.plain(widened(rows), subgroup)
+        if weights is None:
+            return sample
+        return replace(sample, weight=(inverse := weights(rows)), inverse_chance=inverse)
+
+    def reweight(rows: Rows, subgroup: Array | None) -> Array:
+        return np.concatenate(sample_of(rows, subgroup).factors(count, arms))
+
+    seen = factors[:, :arms]
+    if weights is not None:
+        seen = source.reduce(reweight, merge_strata, subgroups).reshape(seen.shape)
     totals = sums(factors).reshape(len(factors), 2, arms, -1).sum(axis=1)
     totals[..., -1] = 0  # the place of the offset
-    adjustment = Adjustment(
-        factors[:, :arms],
-        counts[:, 0],
-        _mean(totals, counts),
-        maps,
-        allowed,
-        1.0,
-        _is_blocked(design),
-    )
-    influences = [_influence(adjustment, target, totals, counts.sum(axis=1)) for target in targets]
+    everyone, sizes, reweighted = _mean(totals, counts), counts.sum(axis=1), weights is not None
+    balanced = _is_blocked(design) or reweighted
+    adjustment = Adjustment(seen, counts[:, 0], everyone, maps, allowed, 1.0, balanced)
+    influences = [_influence(adjustment, target, totals, sizes, reweighted) for target in targets]
 
     # Decided here, since all that `work` refers to is sent to a Dask frame's workers.
     may_repeat = design.in_memory is not None and subgroups is None and bool(design.outcome_levels)
 
     def work(rows: Rows, subgroup: Array | None) -> list[Sums]:
-        sample = Sample.plain(widened(rows), subgroup)
+        sample = sample_of(rows, subgroup)
         if may_repeat:
             first, _, count = rows.alike  # which the fit has found, and are often few
             if len(first) < len(rows.y):
                 sample = replace(sample.take(first), count=count)
         return [_unit_sums(influence, sample) for influence in influences]
 
-    found = design.require_source().reduce(work, _add_each, subgroups)
+    found = source.reduce(work, _add_each, subgroups)
     return [influence.estimates(own) for influence, own in zip(influences, found)]
 
 
@@ -150,8 +163,8 @@ class Estimator:
         if not design.counts[1].any() or (clusters is None and design.received is None):
             return None
         weight = np.ones(len(design.rows.y))
-        if design.received is not None and self.weight is None:
-            weight = response.by_covariates(design.rows, len(design.arms), assignment=False)
+        if self.weight is None and (design.received is not None or response.is_selective(design)):
+            weight = response.by_covariates(design)(design.rows)
         if clusters is not None:
             weight *= response.within_clusters(design.rows, clusters, weight)
         return weight
@@ -159,13 +172,16 @@ class Estimator:
     @functools.cached_property
     def _inverse_chances(self) -> Array | None:
         """Of a unit's arm; and of its showing an outcome, unless other weights allow for that."""
-        design = self.design
-        if design.propensity is None:
-            return None
-        inverse = inverse_chances(design, self.target)
-        if design.counts[1].any() and self.weight is None and self._standing_in is None:
-            inverse *= response.by_covariates(design.rows, len(design.arms), assignment=False)
-        return inverse
+        design, inverse = self.design, None
+        if design.propensity is not None:
+            inverse = inverse_chances(design, self.target)
+        if self.weight is not None or self._standing_in is not None:
+            return inverse
+        if inverse is not None:
+            return inverse * response.by_covariates(design)(design.rows)
+        return (
+            response.by_covariates(design)(design.rows) if response.is_selective(design) else None
+        )
 
     def _fit(self, y: Array) -> tuple[Influence, Sample]:
         design, assignment, rows = self.design, self.assignment, self.design.rows
@@ -193,7 +209,8 @@ class Estimator:
         clustering *= sample.surveyed(mass).sum() / design.size  # Kish's design effect
         factors, everyone = sample.factors(len(counts), arms), _mean(totals, counts)
         # Weights hide the imbalance. Exact balance on their covariates also absorbs their error.
-        balanced = _is_blocked(design) or isinstance(design.propensity, Propensity)
+        modelled = isinstance(design.propensity, Propensity) or response.is_selective(design)
+        balanced = _is_blocked(design) or modelled
         adjustment = Adjustment(
             factors, counts[:, 0], everyone, maps, allowed, clustering, balanced
         )
@@ -230,7 +247,7 @@ def _mean(totals: Array, counts: Array) -> Array:
 
 
 def _influence(
-    adjustment: Adjustment, target: Target, totals: Array, sizes: Array, reweighted: bool = False
+    adjustment: Adjustment, target: Target, totals: Array, sizes: Array, reweighted: bool
 ) -> Influence:
     """`totals` and `sizes` are by subgroup and arm."""
     chosen = slice(None) if target is None else [target]

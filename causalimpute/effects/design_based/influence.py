@@ -80,7 +80,7 @@ class Influence:
     ):
         """`totals` are the target's sums of `[x, offset]` by subgroup, and `sizes` its counts.
 
-        The units are `reweighted` if they count by their inverse chances of assignment.
+        The units are `reweighted` if they count by their inverse chances of assignment or response.
         """
         self.reweighted = reweighted
         factors, slopes = adjustment.factors, adjustment.slopes

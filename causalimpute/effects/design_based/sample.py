@@ -40,7 +40,9 @@ class Sample:
     levels: Levels | None = None
     count: Array | None = None
     survey: Array | None = None  # the sampling weight, which is also a factor of `weight`
-    inverse_chance: Array | None = None  # of the unit's arm; a factor of `weight` too
+    inverse_chance: Array | None = (
+        None  # of the unit's arm, and of being seen; a factor of `weight`
+    )
 
     @property
     def weights(self) -> Array:
