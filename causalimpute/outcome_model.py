@@ -15,7 +15,7 @@ from scipy import sparse
 
 from causalimpute.arrays import Array, blocks
 from causalimpute.design import Design, Units
-from causalimpute.design.triangle import column_means
+from causalimpute.design.r_factors import column_means
 from causalimpute.exceptions import CausalImputeError
 from causalimpute.families import Family, Parameters
 from causalimpute.parallel import map_threads

@@ -15,7 +15,7 @@ from causalimpute.checks.allocation import check_allocation
 from causalimpute.checks.scores import Scores
 from causalimpute.design import Design
 from causalimpute.design.labels import is_numeric
-from causalimpute.design.weights import stand_ins
+from causalimpute.design.weights import proportional_sample
 from causalimpute.display.balance import plot_balance
 from causalimpute.display.regression_lines import plot_regression_lines
 from causalimpute.display.report import Report, Reported
@@ -179,7 +179,9 @@ class Overlap(Scores, Reported):
         name, x = self._values(covariate)
         rows, points = self._design.rows, []
         for source in _sources(self._design):
-            units = np.flatnonzero(source)[stand_ins(rows.sizes[source], _UNITS_FOR_LINES)]
+            units = np.flatnonzero(source)[
+                proportional_sample(rows.sizes[source], _UNITS_FOR_LINES)
+            ]
             points.append((x[units], rows.y[units]))
         spans = np.array([np.ptp(own) for own, _ in points])
         squares = np.array([len(own) * own.var() for own, _ in points]) * (spans > 0)

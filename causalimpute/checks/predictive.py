@@ -16,7 +16,7 @@ from causalimpute.display.predictive import plot_check
 from causalimpute.display.report import Report, Reported, interval_names
 from causalimpute.effects.contrasts import effect_label, mean_label
 from causalimpute.effects.design_based import Assignment
-from causalimpute.effects.sets import Sets
+from causalimpute.effects.domains import Domains
 from causalimpute.exceptions import check_count, check_coverage
 from causalimpute.fitted import Fitted
 from causalimpute.inference.convergence import require_draws
@@ -118,7 +118,9 @@ class Check(Reported):
         self._inequalities = None if self._design.received is None else inequalities(self._design)
         if self._inequalities is not None:
             modelled.cace("conditional")  # for its review
-        (self._design_based,) = results.review.population.means(Sets(self._design, False)).estimates
+        (self._design_based,) = results.review.population.means(
+            Domains(self._design, False)
+        ).estimates
 
     def to_frame(self, prob: float = 0.95) -> pd.DataFrame:
         """A row for each ``arm`` and ``statistic``.

@@ -9,12 +9,12 @@ import pandas as pd
 
 from causalimpute.arrays import Array, Stream, blocks, generator
 from causalimpute.compliance.routes import fit_of
-from causalimpute.design.triangle import column_means, merge
+from causalimpute.design.r_factors import column_means, merge
 from causalimpute.display.predictive import plot_prior_predictive
 from causalimpute.display.report import Report, Reported
 from causalimpute.effects.contrasts import Contrasts
+from causalimpute.effects.domains import Domains
 from causalimpute.effects.expected import UNITS_FOR_THE_PRIOR, expected_means
-from causalimpute.effects.sets import Sets
 from causalimpute.estimate import Estimate
 from causalimpute.exceptions import check_count, check_coverage
 from causalimpute.inference.prior_draws import draw_prior
@@ -55,8 +55,10 @@ class PriorPredictive(Reported):
         self._design, self._family = spec.design, spec.family
         # Heavy-tailed priors can overflow a link, which the report then says.
         with np.errstate(all="ignore"):
-            means = expected_means(prior, Sets(spec.design, False), False, most=UNITS_FOR_THE_PRIOR)
-            contrasts = Contrasts(prior, "Prior", lambda sets: means, finite=False)
+            means = expected_means(
+                prior, Domains(spec.design, False), False, most=UNITS_FOR_THE_PRIOR
+            )
+            contrasts = Contrasts(prior, "Prior", lambda domains: means, finite=False)
             self.ate = contrasts.difference("ATE", None, None)
             self.arm_means = contrasts.arm_means(None)
             self.outcome: Estimate | None = None

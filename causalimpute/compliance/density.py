@@ -15,7 +15,7 @@ from causalimpute.arrays import Array, blocks, generator
 from causalimpute.compliance.designs import received
 from causalimpute.compliance.mixture import share_name, splits
 from causalimpute.compliance.spec import StrataSpec
-from causalimpute.design.triangle import members_of
+from causalimpute.design.r_factors import members_of
 from causalimpute.families import NUMPY, Likelihood
 from causalimpute.inference.glm.coordinate import Coordinate
 from causalimpute.parallel import map_threads

@@ -12,9 +12,9 @@ from causalimpute.compliance.effects import Compliance, cace_estimate
 from causalimpute.compliance.mixture import STRATA
 from causalimpute.compliance.posterior import StrataPosterior
 from causalimpute.compliance.tables import COMPLIERS, OUTCOMES, StrataTables, strata_counts
-from causalimpute.design.triangle import members_of
+from causalimpute.design.r_factors import members_of
+from causalimpute.effects.domains import Domains
 from causalimpute.effects.misfit import Review
-from causalimpute.effects.sets import Sets
 from causalimpute.estimate import Estimate
 from causalimpute.imputation import Imputation
 from causalimpute.imputation.imputer import Imputer
@@ -52,18 +52,22 @@ class StrataImputation(Imputation):
         return StrataTables(self._model, self._assumptions, self._totals, OUTCOMES)
 
     def cace(self, *, by: Any = None) -> Estimate:
-        model, assumptions, sets = self._model, self._assumptions, Sets.of(self._design, by, False)
-        totals, code = strata_counts(model, assumptions, COMPLIERS), sets.codes()
-        if totals is None or (sums := totals.sums(code, sets.count)) is None:
-            sums = StrataTables(model, assumptions, totals, COMPLIERS).sums(code, sets.count)
+        model, assumptions, domains = (
+            self._model,
+            self._assumptions,
+            Domains.of(self._design, by, False),
+        )
+        totals, code = strata_counts(model, assumptions, COMPLIERS), domains.codes()
+        if totals is None or (sums := totals.sums(code, domains.count)) is None:
+            sums = StrataTables(model, assumptions, totals, COMPLIERS).sums(code, domains.count)
         total, count = sums.transpose(1, 2, 0)
         effects = total / np.maximum(count, 1e-300)
         if not count.all():  # a draw with no complier gives the effect that one would have
-            expected = self._compliance.model_effects(sets, surveyed=False)
+            expected = self._compliance.model_effects(domains, surveyed=False)
             effects = np.where(count > 0, effects, expected)
         if assumptions.shift is None:
-            self._compliance.review(sets, effects, self._review)
-        return cace_estimate(model, "Finite-sample", sets, effects, f" ({self.assumption})")
+            self._compliance.review(domains, effects, self._review)
+        return cace_estimate(model, "Finite-sample", domains, effects, f" ({self.assumption})")
 
     def to_frame(self, prob: float = 0.95) -> pd.DataFrame:
         frame, rows = super().to_frame(prob), self._design.rows

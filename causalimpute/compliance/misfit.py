@@ -11,17 +11,19 @@ from causalimpute.arrays import Array, Stream, generator, mean_and_interval
 from causalimpute.compliance.designs import received
 from causalimpute.compliance.posterior import StrataPosterior
 from causalimpute.compliance.wald import Wald
-from causalimpute.design.triangle import members_of
-from causalimpute.design.weights import stand_ins
+from causalimpute.design.r_factors import members_of
+from causalimpute.design.weights import proportional_sample
+from causalimpute.effects.domains import Domains
 from causalimpute.effects.misfit import FALSE_ALARM, NEGLIGIBLE_BIAS
 from causalimpute.effects.remedies import other_families
-from causalimpute.effects.sets import Sets
 
 _MISSHAPEN = 25.0  # Jarque and Bera's statistic: beyond chance at 0.2%, even with 100 units
 _UNITS = 20_000
 
 
-def contradiction(model: StrataPosterior, sets: Sets, effects: Array, found: Wald) -> str | None:
+def contradiction(
+    model: StrataPosterior, domains: Domains, effects: Array, found: Wald
+) -> str | None:
     """The warning, if one is due, for the model's `effects` (draws, subgroups)."""
     # By medians and intervals, since a ratio's draws may have no stable mean or SD.
     theirs, ours = np.median(found.effect, axis=0), np.median(effects, axis=0)
@@ -35,7 +37,7 @@ def contradiction(model: StrataPosterior, sets: Sets, effects: Array, found: Wal
     if not off.any():
         return None
     at = off.argmax()
-    where = "" if sets.labels is None else f" in {sets.labels.tolist()[at]!r}"
+    where = "" if domains.labels is None else f" in {domains.labels.tolist()[at]!r}"
     return (
         f"The data contradict the model's complier effect{where}: {ours[at]:z.4g}, where the "
         f"design gives {theirs[at]:z.4g}. A mixture can mistake an outcome's shape for strata. "
@@ -55,7 +57,7 @@ def _misshapen(model: StrataPosterior) -> bool:
         return False
     rows, draw, levels = model.design.rows, slice(0, 1), []
     seen, rng = np.flatnonzero(~np.isnan(rows.y)), generator(model.seed, Stream.CHECKS, 18)
-    chosen = seen[stand_ins(rows.sizes[seen], _UNITS)]
+    chosen = seen[proportional_sample(rows.sizes[seen], _UNITS)]
     kind = 2 * rows.arm[chosen] + received(model.design)[chosen]
     for own in (chosen[members] for members in members_of(kind, 4) if len(members)):
         units, arm, y = rows.units.take(own), rows.arm[own[0]], rows.y[own]

@@ -16,8 +16,8 @@ from causalimpute.compliance.mixture import STRATA
 from causalimpute.design import Design
 from causalimpute.effects.design_based import MeanEstimates
 from causalimpute.effects.design_based.estimator import Estimator
+from causalimpute.effects.domains import Domains
 from causalimpute.effects.population import LEAST_INFORMATION
-from causalimpute.effects.sets import Sets
 from causalimpute.exceptions import CausalImputeError
 from causalimpute.parallel import serial_blas
 
@@ -41,13 +41,13 @@ class Wald:
 
 
 @serial_blas()
-def wald(sets: Sets, size: int, seed: int) -> Wald:
-    design, rng = sets.design, generator(seed, Stream.BOOTSTRAP, 18)
-    everyone = Sets.of(take_up(design), sets.by, by_arm=False)
+def wald(domains: Domains, size: int, seed: int) -> Wald:
+    design, rng = domains.design, generator(seed, Stream.BOOTSTRAP, 18)
+    everyone = Domains.of(take_up(design), domains.by, by_arm=False)
     first_stage = Estimator(everyone.design, everyone.subgroups).of(everyone.design.rows.y)
-    informed, ratio, residual, correlation = _second_stage(sets, first_stage)
+    informed, ratio, residual, correlation = _second_stage(domains, first_stage)
     strength = first_stage.effect[:, 0] ** 2 / np.maximum(first_stage.effect_variance[:, 0], 1e-300)
-    strength = np.where(_rises(sets, first_stage), strength, 0)
+    strength = np.where(_rises(domains, first_stage), strength, 0)
 
     count = size if strength.min() > _SURELY_POSITIVE else 3 * size + 60
     take_ups = first_stage.mean + _errors(first_stage, count, rng)
@@ -59,7 +59,7 @@ def wald(sets: Sets, size: int, seed: int) -> Wald:
     take_ups = np.take_along_axis(take_ups, kept[..., None], 0)
     return Wald(
         ratio + error / np.where(gain > 0, gain, np.inf),
-        _shares(_jeffreys_if_unanimous(take_ups, sets, first_stage.sampled, rng), design),
+        _shares(_jeffreys_if_unanimous(take_ups, domains, first_stage.sampled, rng), design),
         gain,
         strength,
         informed & (strength > 0),
@@ -68,17 +68,17 @@ def wald(sets: Sets, size: int, seed: int) -> Wald:
 
 
 def _second_stage(
-    sets: Sets, first_stage: MeanEstimates
+    domains: Domains, first_stage: MeanEstimates
 ) -> tuple[Array, Array, MeanEstimates, Array]:
     """Where the ratio is known, its value, the estimates for its residual, and the correlation of
     those with take-up's.
     """
-    design, code = sets.design, sets.codes()
-    estimator, y = Estimator(design, sets.subgroups, rate=False), design.rows.y
+    design, code = domains.design, domains.codes()
+    estimator, y = Estimator(design, domains.subgroups, rate=False), design.rows.y
     took = np.where(np.isnan(y), np.nan, received(design))
     outcome, taken = estimator.of(y), estimator.of(took) if np.isnan(y).any() else first_stage
-    rises = _rises(sets, taken)
-    if sets.labels is None and not rises.all():
+    rises = _rises(domains, taken)
+    if domains.labels is None and not rises.all():
         raise CausalImputeError(
             "Among the units with an outcome, assignment does not raise take-up, so they say "
             "nothing of the compliers' effect. Report ate(), the effect of assignment."
@@ -98,9 +98,9 @@ def _second_stage(
     return informed, ratio, residual, (plus - minus) / np.maximum(plus + minus, 1e-300)
 
 
-def _rises(sets: Sets, take_ups: MeanEstimates) -> Array:
+def _rises(domains: Domains, take_ups: MeanEstimates) -> Array:
     """Whether each subgroup has outcomes in both arms, and more take-up under assignment."""
-    return sets.strata()[:, 0].all(axis=1) & (take_ups.effect[:, 0] > 1e-9)
+    return domains.strata()[:, 0].all(axis=1) & (take_ups.effect[:, 0] > 1e-9)
 
 
 def _errors(estimates: MeanEstimates, count: int, rng: np.random.Generator) -> Array:
@@ -120,13 +120,13 @@ def ranks(draws: Array) -> Array:
 
 
 def _jeffreys_if_unanimous(
-    take_ups: Array, sets: Sets, sampled: Array, rng: np.random.Generator
+    take_ups: Array, domains: Domains, sampled: Array, rng: np.random.Generator
 ) -> Array:
     """Where all of a subgroup's arm chose alike, it shows no variance but may yet hold others."""
-    design, present = sets.design, strata_present(sets.design)
-    cell, sizes = 2 * sets.codes() + design.rows.arm, design.rows.sizes
-    took = np.bincount(cell, received(design) * sizes, 2 * sets.count).reshape(-1, 2)
-    unanimous = (took == 0) | (took == sets.strata().sum(axis=1))
+    design, present = domains.design, strata_present(domains.design)
+    cell, sizes = 2 * domains.codes() + design.rows.arm, design.rows.sizes
+    took = np.bincount(cell, received(design) * sizes, 2 * domains.count).reshape(-1, 2)
+    unanimous = (took == 0) | (took == domains.strata().sum(axis=1))
     may_vary = np.array(["always" in present, "never" in present])
     others = rng.beta(0.5, sampled + 0.5, take_ups.shape)
     return np.where(unanimous & may_vary, np.where(took == 0, others, 1 - others), take_ups)

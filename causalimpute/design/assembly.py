@@ -11,12 +11,12 @@ from causalimpute.design.frames import single_precision
 from causalimpute.design.identify import TOLERANCE, dependent_columns, rounding_noise, stacked
 from causalimpute.design.options import Options
 from causalimpute.design.post_treatment import refuse_post_treatment
+from causalimpute.design.r_factors import merge
 from causalimpute.design.reader import Reader
 from causalimpute.design.rows import Rows
 from causalimpute.design.screening import Screened
 from causalimpute.design.surfaces import find_inputs
 from causalimpute.design.survival import restricted_name
-from causalimpute.design.triangle import merge
 from causalimpute.exceptions import CausalImputeError, RedundantColumnWarning, listing, warn
 
 MAX_GROUP_EFFECTS = 50_000

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from causalimpute.arrays import Array
-from causalimpute.design.triangle import members_of
+from causalimpute.design.r_factors import members_of
 
 FEWEST_AT_RISK = 10
 

@@ -24,7 +24,7 @@ from causalimpute.design.labels import (
 from causalimpute.design.names import quoted
 from causalimpute.design.term_count import MAX_COLUMNS
 from causalimpute.design.transforms import State
-from causalimpute.design.weights import stand_ins
+from causalimpute.design.weights import proportional_sample
 from causalimpute.exceptions import CausalImputeError
 
 # Past this a square overflows. Such values are codes for "missing", as Stata's 8.99e307 is.
@@ -192,10 +192,10 @@ def learn_from_units(factor: Expression, frame: pd.DataFrame, count: Array, stat
     _evaluate(factor, frame, learnt)
     frame = frame[list(factor.columns)]
     if learnt:
-        units = frame.iloc[stand_ins(count, _UNITS_TO_LEARN_FROM)]
+        units = frame.iloc[proportional_sample(count, _UNITS_TO_LEARN_FROM)]
         _evaluate(factor, units.reset_index(drop=True), state)
     # Anything else that looks at other rows, as `x > x.median()` does, would count rows.
-    rows = stand_ins(count, 4 * len(frame) + 1000)
+    rows = proportional_sample(count, 4 * len(frame) + 1000)
     alone, among = (
         np.asarray(_as_frame(_evaluate(factor, f, state)))
         for f in (frame, frame.iloc[rows].reset_index(drop=True))

@@ -14,10 +14,10 @@ from causalimpute.design.encoder import Encoder
 from causalimpute.design.frames import Gaps
 from causalimpute.design.known_propensity import KnownPropensity
 from causalimpute.design.propensity import Propensity
+from causalimpute.design.r_factors import merge
 from causalimpute.design.rows import Rows
 from causalimpute.design.source import InMemory, Source
 from causalimpute.design.surfaces import SurfaceInputs
-from causalimpute.design.triangle import merge
 from causalimpute.design.weights import UNWEIGHTED, Weighting
 from causalimpute.exceptions import CausalImputeError, unknown
 

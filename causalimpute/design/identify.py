@@ -9,7 +9,7 @@ from scipy.linalg import solve_triangular
 from causalimpute.arrays import Array
 from causalimpute.design.containers import Design
 from causalimpute.design.encoder import Encoder
-from causalimpute.design.triangle import triangle
+from causalimpute.design.r_factors import r_factor
 from causalimpute.exceptions import CausalImputeError, listing
 
 TOLERANCE = 1e-9
@@ -21,7 +21,7 @@ def dependent_columns(matrix: Array, noise: Array) -> list[int]:
     found, live = list(np.flatnonzero(empty)), np.flatnonzero(~empty)
     rest = matrix[:, live]
     while len(live):
-        rest = triangle(rest)
+        rest = r_factor(rest)
         small = np.flatnonzero(np.diag(rest) <= noise[live])
         if not len(small):
             break
@@ -62,7 +62,7 @@ def check_identified(
     if used is not None and design.encoder is not None:
         _refuse_empty_cells(design, design.encoder, int(counts.sum()), used, among)
     at = unidentified[0]
-    factor = triangle(observed[:, : at + 1])
+    factor = r_factor(observed[:, : at + 1])
     weights = solve_triangular(factor[:at, :at], factor[:at, at]) if at else np.empty(0)
     share = np.abs(weights) * np.linalg.norm(factor[:, :at], axis=0)
     others = [name for name, s in zip(design.coefs, share) if s > 1e-6 * share.max(initial=0)]

@@ -12,8 +12,8 @@ from causalimpute.design.censoring import FollowUp
 from causalimpute.design.frames import clean_column, clean_columns
 from causalimpute.design.labels import check_labels, find_levels
 from causalimpute.design.names import aligned, find_column
+from causalimpute.design.r_factors import reduce_strata
 from causalimpute.design.table import Table, as_column
-from causalimpute.design.triangle import reduce_strata
 from causalimpute.exceptions import CausalImputeError, listing
 
 MAX_SUBGROUPS = 5_000

@@ -166,7 +166,7 @@ def split_trials(events: Array, trials: Array) -> tuple[Array, Array, Array]:
     return row, np.where(lost[row], np.nan, outcome), counts[row, outcome]
 
 
-def stand_ins(count: Array, most: int) -> Array:
+def proportional_sample(count: Array, most: int) -> Array:
     """The row of each unit; or past `most` units, of evenly spaced ones and one from every row."""
     ends = np.rint(np.cumsum(count) * min(most / count.sum(), 1)).astype(np.intp)
     return np.repeat(np.arange(len(count)), np.maximum(np.diff(ends, prepend=0), 1))

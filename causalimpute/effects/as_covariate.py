@@ -8,7 +8,7 @@ import numpy as np
 
 from causalimpute.arrays import Array
 from causalimpute.design import Units
-from causalimpute.design.triangle import triangle
+from causalimpute.design.r_factors import r_factor
 from causalimpute.effects.expected import arm_mean
 from causalimpute.effects.partitioned import for_workers
 from causalimpute.outcome_model import OutcomeModel, require
@@ -64,6 +64,6 @@ def share_explained(model: OutcomeModel, units: int) -> float:
     for k, column in enumerate(predict(rows.units.take(chosen)).T):
         own = (rows.arm[chosen] == k) & ~np.isnan(y)
         root = np.sqrt(rows.sizes[chosen][own, None])
-        left = triangle(root * np.column_stack([basis[own], column[own], y[own]]))[-2:, -1] ** 2
+        left = r_factor(root * np.column_stack([basis[own], column[own], y[own]]))[-2:, -1] ** 2
         shares.append(left[0] / left.sum() if left.any() else 1.0)
     return float(max(shares))

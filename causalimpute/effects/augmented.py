@@ -11,7 +11,7 @@ from causalimpute.design.source import Subgroups
 from causalimpute.effects.design_based import MeanEstimates
 from causalimpute.effects.design_based.estimator import Estimator, Target
 from causalimpute.effects.design_based.sample import cross_products, sum_by
-from causalimpute.effects.sets import Sets
+from causalimpute.effects.domains import Domains
 from causalimpute.families import Parameters, Part
 from causalimpute.outcome_model import OutcomeModel
 from causalimpute.parallel import map_threads, serial_blas
@@ -81,7 +81,7 @@ def augmented_estimates(
     """
     rows, arms = design.rows, len(design.arms)
     residual = rows.y - predictions[np.arange(len(rows.y)), rows.arm]
-    everyone = Sets(design, False, subgroups)
+    everyone = Domains(design, False, subgroups)
     code, count = everyone.codes(), everyone.count
     survey = rows.survey_weights
     events = [

@@ -14,12 +14,12 @@ from causalimpute.effects import curves
 from causalimpute.effects.contrasts import Contrasts, attrition_shift
 from causalimpute.effects.curves import ArmCurves
 from causalimpute.effects.design_based.weighting import NEEDS_EVERY_CHANCE, can_weight
+from causalimpute.effects.domains import Domains
 from causalimpute.effects.evidence import Evidence
 from causalimpute.effects.expected import expected_means, shifted
 from causalimpute.effects.misfit import Review
 from causalimpute.effects.population import Population
 from causalimpute.effects.quantiles import Quantiles, check_levels
-from causalimpute.effects.sets import Sets
 from causalimpute.estimate import Estimate
 from causalimpute.exceptions import CausalImputeError, check_choice
 from causalimpute.outcome_model import OutcomeModel
@@ -108,16 +108,16 @@ class AverageEffects:
         """
         levels, contrasts = check_levels(q), self._contrasts("population", None)
         base, others = contrasts.pair(versus)
-        sets = Sets.of(self._design, by, by_arm=False)
-        quantiles = self.review.population.quantiles(sets)
+        domains = Domains.of(self._design, by, by_arm=False)
+        quantiles = self.review.population.quantiles(domains)
         draws = np.stack([quantiles.require(level) for level in levels], axis=-1)
         effects = (draws[:, :, others] - draws[:, :, [base]]).swapaxes(1, 2)
-        return contrasts.by_level(effects, sets, levels, others, np.ndim(q) == 0)
+        return contrasts.by_level(effects, domains, levels, others, np.ndim(q) == 0)
 
     def plot_qte(self, q: Any = None, ax: Axes | None = None, *, prob: float = 0.95) -> Axes:
         """Plot the quantile effects, by default from 0.05 to 0.95 or past a majority of zeros."""
         if q is None:
-            quantiles = self.review.population.quantiles(Sets(self._design, False))
+            quantiles = self.review.population.quantiles(Domains(self._design, False))
             q = [at for at in quantiles.plotted_levels() if quantiles.supported(at).all()] or 0.5
         return self.qte(q).plot(ax, prob=prob)
 
@@ -161,8 +161,8 @@ class AverageEffects:
         return curves.survival(*self._by_design(by), times)
 
     def _by_design(self, by: Any) -> tuple[Contrasts, Quantiles]:
-        sets = Sets.of(self._design, by, by_arm=False)
-        return self._contrasts("population", None), self.review.population.quantiles(sets)
+        domains = Domains.of(self._design, by, by_arm=False)
+        return self._contrasts("population", None), self.review.population.quantiles(domains)
 
     def _contrasts(self, target: str, shift: Any) -> Contrasts:
         check_target(target, "ate")
@@ -174,26 +174,26 @@ class AverageEffects:
             )
         population = self.review.population
 
-        def means(sets: Sets) -> Array:
-            if sets.by_arm and not can_weight(self._design, 0):
+        def means(domains: Domains) -> Array:
+            if domains.by_arm and not can_weight(self._design, 0):
                 raise CausalImputeError(NEEDS_EVERY_CHANCE)
-            draws = population.means(sets).draws
-            return draws.copy() if amounts is None else population.shifted(sets, draws, amounts)
+            draws = population.means(domains).draws
+            return draws.copy() if amounts is None else population.shifted(domains, draws, amounts)
 
-        def share(sets: Sets) -> Array:
-            return population.means(sets).share
+        def share(domains: Domains) -> Array:
+            return population.means(domains).share
 
         return Contrasts(self.outcome_model, "Population", means, share=share)
 
-    def _reviewed(self, shift: Array | None, sets: Sets) -> Array:
-        means = self._conditional_means(sets)
-        self.review.averages(sets, means)
-        return means if shift is None else shifted(self.outcome_model, sets, means, shift, False)
+    def _reviewed(self, shift: Array | None, domains: Domains) -> Array:
+        means = self._conditional_means(domains)
+        self.review.averages(domains, means)
+        return means if shift is None else shifted(self.outcome_model, domains, means, shift, False)
 
-    def _conditional_means(self, sets: Sets) -> Array:
-        """The model's own (draws, sets, arms), with no review."""
-        if sets.subgroups is not None:
-            return expected_means(self.outcome_model, sets, False)
-        if sets.by_arm not in self._conditional:
-            self._conditional[sets.by_arm] = expected_means(self.outcome_model, sets, False)
-        return self._conditional[sets.by_arm].copy()
+    def _conditional_means(self, domains: Domains) -> Array:
+        """The model's own (draws, domains, arms), with no review."""
+        if domains.subgroups is not None:
+            return expected_means(self.outcome_model, domains, False)
+        if domains.by_arm not in self._conditional:
+            self._conditional[domains.by_arm] = expected_means(self.outcome_model, domains, False)
+        return self._conditional[domains.by_arm].copy()

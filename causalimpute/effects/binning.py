@@ -9,7 +9,7 @@ import numpy as np
 
 from causalimpute.arrays import Array, blocks
 from causalimpute.design import Units
-from causalimpute.design.triangle import members_of, triangle
+from causalimpute.design.r_factors import members_of, r_factor
 from causalimpute.effects.expansion import draws_to_check, is_accurate
 from causalimpute.posterior import Posterior
 
@@ -19,17 +19,17 @@ _CHECKS, _ROWS_AT_ONCE = 12, 20_000
 
 
 def binned_means(
-    model: Posterior, units: Units, code: Array, share: Array, sets: int, added: Array
+    model: Posterior, units: Units, code: Array, share: Array, domains: int, added: Array
 ) -> Array | None:
     """As `expanded_means`, for a linear predictor that is linear in the basis."""
-    if len(units) < _LEAST_UNITS * sets or model.size < _LEAST_DRAWS:
+    if len(units) < _LEAST_UNITS * domains or model.size < _LEAST_DRAWS:
         return None
     unit_vectors = Units(np.eye(units.basis.shape[1]))
     arms = [model.parameters(unit_vectors, k) for k in range(len(added))]
     moves = np.hstack([p["eta"] - p["eta"].mean(axis=0) for p in arms])
     chosen, weights = draws_to_check(np.sum(np.linalg.qr(moves)[0] ** 2, axis=1), _CHECKS)
-    means = np.zeros((model.size, sets, len(arms)))
-    for s, members in enumerate(members_of(code, sets)):
+    means = np.zeros((model.size, domains, len(arms)))
+    for s, members in enumerate(members_of(code, domains)):
         exact = np.zeros((len(chosen), len(arms)))
         for k, p in enumerate(arms if len(members) else ()):
             coefficients, basis, mass = p["eta"], units.basis[members], share[members]
@@ -37,7 +37,7 @@ def binned_means(
             bins = np.unique(bins, return_inverse=True)[1]
             # A factor's first row is a bin's mean, and the others are its spread.
             factors = [
-                triangle(basis[own] * np.sqrt(mass[own, None] / mass[own].sum()))
+                r_factor(basis[own] * np.sqrt(mass[own, None] / mass[own].sum()))
                 for own in members_of(bins, int(bins.max()) + 1)
             ]
             scores = [coefficients @ factor.T for factor in factors]

@@ -12,7 +12,7 @@ import pandas as pd
 
 from causalimpute.arrays import Array
 from causalimpute.design import Design
-from causalimpute.effects.sets import Sets
+from causalimpute.effects.domains import Domains
 from causalimpute.effects.support import caveat
 from causalimpute.estimate import Estimate
 from causalimpute.exceptions import (
@@ -32,11 +32,11 @@ _LEANS = "An arm has few units, clusters or events, so the population answer lea
 class Contrasts:
     model: OutcomeModel
     kind: str  # "Population", "Conditional" or "Finite-sample"
-    means: Callable[[Sets], Array]  # -> (draws, sets, arms)
+    means: Callable[[Domains], Array]  # -> (draws, domains, arms)
     suffix: str = ""
-    share: Callable[[Sets], Array] | None = None  # -> (sets, arms): how far the design decided
+    share: Callable[[Domains], Array] | None = None  # (domains, arms): how far the design decided
     finite: bool = True  # only what the user defined, or the priors alone imply, need not be
-    misfit: Callable[[Sets], str] | None = None  # how the data contradict those means, if they do
+    misfit: Callable[[Domains], str] | None = None  # how the data contradict those means, if at all
 
     @property
     def design(self) -> Design:
@@ -49,26 +49,26 @@ class Contrasts:
 
     def difference(self, name: str, by: Any, versus: Any) -> Estimate:
         """`name` is ATE, ATT or ATC."""
-        sets = Sets.of(self.design, by, by_arm=name != "ATE")
+        domains = Domains.of(self.design, by, by_arm=name != "ATE")
         base, others = self.pair(versus)
         over = {"ATE": [0] * len(others), "ATT": others, "ATC": [base] * len(others)}[name]
         if (
-            sets.labels is not None
-            and not (filled := sets.sizes().reshape(sets.shape)[:, over].all(axis=1)).all()
+            domains.labels is not None
+            and not (filled := domains.sizes().reshape(domains.shape)[:, over].all(axis=1)).all()
         ):
             raise CausalImputeError(
-                f"The {name} is undefined for the subgroups {listing(sets.labels[~filled])}, which "
-                "have no unit in the arm that it averages over. Use ate(), or merge subgroups."
+                f"The {name} is undefined for the subgroups {listing(domains.labels[~filled])}, "
+                "which have no unit in the arm that it averages over. Use ate(), or merge them."
             )
-        means = self.means(sets).reshape(-1, *sets.shape, len(self.design.arms))
-        values = np.empty((len(means), len(others), sets.shape[0]))
+        means = self.means(domains).reshape(-1, *domains.shape, len(self.design.arms))
+        values = np.empty((len(means), len(others), domains.shape[0]))
         for i, (among, arm) in enumerate(zip(over, others)):
             np.subtract(means[:, :, among, arm], means[:, :, among, base], out=values[:, i])
-        effect = self.by_subgroup(values, sets, name, others, effect_label(self.design))
-        if sets.labels is not None:
-            overall = self._pooled(sets, means).difference(name, None, versus)
-            effect = _with_subgroups(effect, sets, over, overall)
-        return self._with_caveats(effect, sets, over, others, base)
+        effect = self.by_subgroup(values, domains, name, others, effect_label(self.design))
+        if domains.labels is not None:
+            overall = self._pooled(domains, means).difference(name, None, versus)
+            effect = _with_subgroups(effect, domains, over, overall)
+        return self._with_caveats(effect, domains, over, others, base)
 
     def ratio(self, by: Any, versus: Any, lift: bool) -> Estimate:
         if is_logged(self.design.outcome):
@@ -76,9 +76,9 @@ class Contrasts:
                 f"A ratio of means of {self.design.outcome} is not the outcome's relative change. "
                 'Leave out the log and pass family="lognormal", or report ate().'
             )
-        sets = Sets.of(self.design, by, by_arm=False)
+        domains = Domains.of(self.design, by, by_arm=False)
         base, others = self.pair(versus)
-        means = self.means(sets).transpose(0, 2, 1)
+        means = self.means(domains).transpose(0, 2, 1)
         if (negative := (means[:, base] <= 0).mean(axis=0).max()) > 0:
             raise CausalImputeError(
                 f"A ratio needs a positive mean under {self.design.arms[base]!r}, which is zero or "
@@ -87,12 +87,12 @@ class Contrasts:
             )
         values, name = means[:, others] / means[:, [base]] - lift, "lift" if lift else "ratio"
         label = f"{'relative change in' if lift else 'ratio of'} {mean_label(self.design)}"
-        ratio = self.by_subgroup(values, sets, name, others, label, 1.0 - lift)
+        ratio = self.by_subgroup(values, domains, name, others, label, 1.0 - lift)
         ratio, over = replace(ratio, relative=lift), [0] * len(others)
-        if sets.labels is not None:
-            overall = self._pooled(sets, means.transpose(0, 2, 1)).ratio(None, versus, lift)
-            ratio = _with_subgroups(ratio, sets, over, overall)
-        return self._with_caveats(ratio, sets, over, others, base)
+        if domains.labels is not None:
+            overall = self._pooled(domains, means.transpose(0, 2, 1)).ratio(None, versus, lift)
+            ratio = _with_subgroups(ratio, domains, over, overall)
+        return self._with_caveats(ratio, domains, over, others, base)
 
     def odds_ratio(self, by: Any, versus: Any) -> Estimate:
         if not self.model.family.binary:
@@ -108,25 +108,27 @@ class Contrasts:
                 )
             return means / (1 - means)
 
-        sets, (base, others) = Sets.of(self.design, by, by_arm=False), self.pair(versus)
-        by_arm = odds(means := self.means(sets)).transpose(0, 2, 1)
+        domains, (base, others) = Domains.of(self.design, by, by_arm=False), self.pair(versus)
+        by_arm = odds(means := self.means(domains)).transpose(0, 2, 1)
         values = by_arm[:, others] / by_arm[:, [base]]
         label, over = f"ratio of the odds of {mean_label(self.design)}", [0] * len(others)
-        ratio = self.by_subgroup(values, sets, "odds ratio", others, label, 1.0)
-        if sets.labels is not None:
-            overall = self._pooled(sets, means).odds_ratio(None, versus)
-            ratio = _with_subgroups(ratio, sets, over, overall)
-        return self._with_caveats(ratio, sets, over, others, base)
+        ratio = self.by_subgroup(values, domains, "odds ratio", others, label, 1.0)
+        if domains.labels is not None:
+            overall = self._pooled(domains, means).odds_ratio(None, versus)
+            ratio = _with_subgroups(ratio, domains, over, overall)
+        return self._with_caveats(ratio, domains, over, others, base)
 
     def arm_means(self, by: Any) -> Estimate:
-        sets = Sets.of(self.design, by, by_arm=False)
-        found, everyone = self.means(sets), list(range(len(self.design.arms)))
+        domains = Domains.of(self.design, by, by_arm=False)
+        found, everyone = self.means(domains), list(range(len(self.design.arms)))
         label = mean_label(self.design)
-        means = self.by_subgroup(found.transpose(0, 2, 1), sets, "mean", everyone, label, None)
+        means = self.by_subgroup(found.transpose(0, 2, 1), domains, "mean", everyone, label, None)
         over = [0] * len(everyone)
-        if sets.labels is not None:
-            means = _with_subgroups(means, sets, over, self._pooled(sets, found).arm_means(None))
-        return self._with_caveats(means, sets, over, everyone, 0)
+        if domains.labels is not None:
+            means = _with_subgroups(
+                means, domains, over, self._pooled(domains, found).arm_means(None)
+            )
+        return self._with_caveats(means, domains, over, everyone, 0)
 
     def contrast(self, arm: Any, versus: Any, by: Any) -> Estimate:
         if self.design.arm_position(arm) == self.design.arm_position(versus):
@@ -136,14 +138,14 @@ class Contrasts:
 
     def prob_best(self, higher_is_better: bool, by: Any = None) -> pd.Series | pd.DataFrame:
         sign = 1 if check_flag("higher_is_better", higher_is_better) else -1
-        means = sign * self.means(sets := Sets.of(self.design, by, by_arm=False))
+        means = sign * self.means(domains := Domains.of(self.design, by, by_arm=False))
         require_finite(f"{self.kind} mean", means)
         best = means == means.max(axis=2, keepdims=True)
         share = (best / best.sum(axis=2, keepdims=True)).mean(axis=0)
         arms = arm_index(self.design).rename("arm")
-        if sets.labels is None:
+        if domains.labels is None:
             return pd.Series(share[0], arms, name="P(best)")
-        return pd.DataFrame(share, sets.labels, arms)
+        return pd.DataFrame(share, domains.labels, arms)
 
     def by_arm(
         self,
@@ -173,7 +175,7 @@ class Contrasts:
     def by_subgroup(
         self,
         values: Array,
-        sets: Sets,
+        domains: Domains,
         name: str,
         arms: list[int],
         label: str,
@@ -181,49 +183,49 @@ class Contrasts:
         **along: pd.Index,
     ) -> Estimate:
         """From (draws, arms, subgroups, *along). Without `by=`, subgroups are no dimension."""
-        if sets.labels is None:
+        if domains.labels is None:
             return self.by_arm(values[:, :, 0], along, name, arms, label, null)
-        return self.by_arm(values, {"group": sets.labels, **along}, name, arms, label, null)
+        return self.by_arm(values, {"group": domains.labels, **along}, name, arms, label, null)
 
     def by_level(
-        self, effects: Array, sets: Sets, levels: Array, arms: list[int], single: bool
+        self, effects: Array, domains: Domains, levels: Array, arms: list[int], single: bool
     ) -> Estimate:
         """Quantile effects from (draws, arms, subgroups, levels)."""
         label, q = effect_label(self.design), pd.Index(levels, name="quantile")
-        estimate = self.by_subgroup(effects, sets, "QTE", arms, label, q=q)
+        estimate = self.by_subgroup(effects, domains, "QTE", arms, label, q=q)
         if self.share is not None:  # they compare all the units, as the ATE does
             (base,) = set(range(len(self.design.arms))) - set(arms)
             estimate = replace(estimate, note=caveat(self.design, "ATE", base))
         return estimate.sel(q=levels[0]) if single else estimate
 
-    def _pooled(self, sets: Sets, means: Array) -> Contrasts:
+    def _pooled(self, domains: Domains, means: Array) -> Contrasts:
         """What gives the answer for all units. Only the population's is not its subgroups' mean."""
         if self.share is not None:
             return self
-        sizes = sets.sizes().reshape(sets.shape)
-        means = means.reshape(len(means), *sets.shape, -1)
+        sizes = domains.sizes().reshape(domains.shape)
+        means = means.reshape(len(means), *domains.shape, -1)
         pooled = np.einsum("dgtk,gt->dtk", means, sizes / sizes.sum(axis=0))
         return replace(self, means=lambda _: pooled)
 
     def _with_caveats(
-        self, estimate: Estimate, sets: Sets, over: list[int], arms: list[int], base: int
+        self, estimate: Estimate, domains: Domains, over: list[int], arms: list[int], base: int
     ) -> Estimate:
         """Say if the model misfits or overlap is poor, and which answers are mostly the model's."""
         if self.misfit is not None:
-            return replace(estimate, note=self.misfit(sets))
+            return replace(estimate, note=self.misfit(domains))
         if self.share is None:
             return estimate
-        estimand = "ATE" if not sets.by_arm else "ATC" if over[0] == base else "ATT"
+        estimand = "ATE" if not domains.by_arm else "ATC" if over[0] == base else "ATT"
         estimate = replace(estimate, note=caveat(self.design, estimand, base))
-        share = self.share(sets).reshape(*sets.shape, -1)
+        share = self.share(domains).reshape(*domains.shape, -1)
         modelled = np.minimum(share[:, over, arms], share[:, over, base]).T < 0.5
-        if sets.labels is None:
+        if domains.labels is None:
             return replace(
                 estimate, note=f"{estimate.note} {_LEANS * bool(modelled.any())}".strip()
             )
         note = (
             "The formula lets the effect vary by these groups, so they are partially pooled."
-            if sets.partially_pooled
+            if domains.partially_pooled
             else "Where the source is the model, a subgroup has too few units, clusters or events "
             "in an arm to speak for itself, and its answer is only as good as the formula."
         )
@@ -232,9 +234,11 @@ class Contrasts:
         return replace(estimate, modelled=modelled, note=note) if modelled.any() else estimate
 
 
-def _with_subgroups(estimate: Estimate, sets: Sets, over: list[int], overall: Estimate) -> Estimate:
+def _with_subgroups(
+    estimate: Estimate, domains: Domains, over: list[int], overall: Estimate
+) -> Estimate:
     """With what a forest plot shows beside the subgroups' own answers."""
-    sizes = sets.sizes().reshape(sets.shape)[:, over].T.reshape(estimate.values.shape[1:])
+    sizes = domains.sizes().reshape(domains.shape)[:, over].T.reshape(estimate.values.shape[1:])
     return replace(estimate, sizes=sizes, overall=overall)
 
 

@@ -135,7 +135,7 @@ def survival(contrasts: Contrasts, quantiles: Quantiles, times: Any) -> ArmCurve
             "risk, and intervals may be too narrow."
         )
         curves = replace(curves, note=f"{curves.note} {thin}".strip())
-    if quantiles.sets.labels is not None:
+    if quantiles.domains.labels is not None:
         return curves
     steps = []
     for curve in CellCurves(follow_up, rows.arm, rows.mass).curves.values():
@@ -148,9 +148,9 @@ def survival(contrasts: Contrasts, quantiles: Quantiles, times: Any) -> ArmCurve
 @serial_blas()
 def prob_superior(contrasts: Contrasts, quantiles: Quantiles, versus: Any) -> Estimate:
     """A unit's influence is its place in the other arm's distribution (Brunner and Munzel)."""
-    sets, arms, found = quantiles.sets, quantiles.arms, quantiles.distributions
+    domains, arms, found = quantiles.domains, quantiles.arms, quantiles.distributions
     base, others = contrasts.pair(versus)
-    normals = _generator(quantiles).standard_normal((2, quantiles.draws, sets.count, arms))
+    normals = _generator(quantiles).standard_normal((2, quantiles.draws, domains.count, arms))
     chances = []
     for k in others:
 
@@ -169,7 +169,7 @@ def prob_superior(contrasts: Contrasts, quantiles: Quantiles, versus: Any) -> Es
         error = errors[..., k] - errors[..., base]
         chances.append(_beta(chance, variance, size, error, normals[0, ..., k]))
     values, label = np.stack(chances, axis=1), f"chance of the higher {contrasts.design.outcome}"
-    estimate = contrasts.by_subgroup(values, sets, "chance of superiority", others, label, 0.5)
+    estimate = contrasts.by_subgroup(values, domains, "chance of superiority", others, label, 0.5)
     note = caveat(contrasts.design, "ATE", base)
     return replace(estimate, joint=("superiority", estimate.joint), note=note)
 
@@ -211,7 +211,7 @@ def _generator(quantiles: Quantiles, use: int = 0) -> np.random.Generator:
 
 
 def _estimate(quantiles: Quantiles, values: Array) -> MeanEstimates:
-    found, labels = quantiles.estimator.of(values), quantiles.sets.labels
+    found, labels = quantiles.estimator.of(values), quantiles.domains.labels
     if (lacking := (found.sampled < 2).any(axis=1)).any():
         where = "" if labels is None else f" in the subgroups {listing(labels[lacking])}"
         raise CausalImputeError(
@@ -229,13 +229,13 @@ def _sizes(quantiles: Quantiles, found: MeanEstimates) -> Array:
 
 def _shares(quantiles: Quantiles, compare: np.ufunc, points: Array) -> Array:
     """The chance that `compare(outcome, point)`: (draws, subgroups, arms, points)."""
-    shape = 2, quantiles.draws, quantiles.sets.count, quantiles.arms, len(points)
+    shape = 2, quantiles.draws, quantiles.domains.count, quantiles.arms, len(points)
     if np.prod(shape) > _MOST_VALUES:
         raise CausalImputeError(
             f"Draws by subgroups by arms by points is past the limit of {_MOST_VALUES // 2:,} "
             "values. Ask for fewer points or subgroups, or for fewer draws with thin()."
         )
-    rows, estimates, columns = quantiles.sets.design.rows, [], []
+    rows, estimates, columns = quantiles.domains.design.rows, [], []
     samples = [own[~np.isnan(rows.y[own])] for own in quantiles.members]
     samples = [own[:: len(own) // _ROWS_FOR_CORRELATIONS + 1] for own in samples]
     for point in points:
@@ -293,7 +293,7 @@ def _curves(
     label: str,
 ) -> ArmCurves:
     values, arms = shares.swapaxes(1, 2), list(range(quantiles.arms))
-    plain = contrasts.by_subgroup(values, quantiles.sets, name, arms, label, None, **along)
+    plain = contrasts.by_subgroup(values, quantiles.domains, name, arms, label, None, **along)
     joint = name, plain.joint, *(tuple(points) for points in along.values())
     return ArmCurves(
         **vars(replace(plain, joint=joint, note=caveat(contrasts.design, "ATE"))), whole=plain.name

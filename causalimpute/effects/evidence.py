@@ -12,7 +12,7 @@ from scipy import special
 
 from causalimpute import priors
 from causalimpute.arrays import Array, sorted_quantiles
-from causalimpute.effects.links import Link
+from causalimpute.effects.links import MeanLink
 from causalimpute.outcome_model import OutcomeModel
 from causalimpute.priors import Prior
 from causalimpute.spec.effect_priors import EffectPrior
@@ -79,9 +79,9 @@ def update(draws: Array, overall: Array, reference: Array, known: Sequence[State
 
 
 def update_effects(
-    draws: Array, overall: Callable[[Array], Array], link: Link, effects: Sequence[EffectPrior]
+    draws: Array, overall: Callable[[Array], Array], link: MeanLink, effects: Sequence[EffectPrior]
 ) -> Array:
-    """Move means on the link scale (draws, sets, arms) by each prior on an overall effect."""
+    """Move means on the link scale (draws, domains, arms) by each prior on an overall effect."""
     for effect in effects:
         means = overall(link.invert(draws))
         before = effect.of(means[:, effect.arm], means[:, 0])

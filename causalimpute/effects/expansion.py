@@ -12,7 +12,7 @@ from numpy.polynomial import hermite_e
 
 from causalimpute.arrays import Array, blocks, generator
 from causalimpute.design import Units
-from causalimpute.design.triangle import members_of
+from causalimpute.design.r_factors import members_of
 from causalimpute.outcome_model import OutcomeModel
 from causalimpute.parallel import map_threads, serial_blas
 from causalimpute.posterior import Posterior
@@ -48,26 +48,26 @@ def error_sd(error_at: Callable[[Array], Array], extremity: Array, count: int) -
 
 @serial_blas()
 def expanded_means(
-    model: OutcomeModel, units: Units, code: Array, share: Array, sets: int, added: Array
+    model: OutcomeModel, units: Units, code: Array, share: Array, domains: int, added: Array
 ) -> Array | None:
-    """Sums of `share` times the units' expected outcomes, by `code`: (draws, sets, arms).
+    """Sums of `share` times the units' expected outcomes, by `code`: (draws, domains, arms).
 
     `added` goes on each arm's linear predictor. None if an expansion would not be quicker, or if
-    in any set it is not accurate for every arm and every difference from control.
+    in any domain it is not accurate for every arm and every difference from control.
     """
     design = model.design
     if not isinstance(model, Posterior) or design.groupings or design.scale_terms is not None:
         return None
     if model.family.ranks is not None:  # its parameters are too many for a quadratic
         return None
-    if len(units) < _LEAST_UNITS * sets or model.size < _LEAST_DRAWS:
+    if len(units) < _LEAST_UNITS * domains or model.size < _LEAST_DRAWS:
         return None
     arms = [_Arm(model, k, shift) for k, shift in enumerate(added)]
     checked = draws_to_check(np.sum([arm.distance for arm in arms], axis=0), _CHECKS)
-    means = np.zeros((model.size, sets, len(arms)))
-    for s, members in enumerate(members_of(code, sets)):
+    means = np.zeros((model.size, domains, len(arms)))
+    for s, members in enumerate(members_of(code, domains)):
         if len(members):
-            own = (units, share) if sets == 1 else (units.take(members), share[members])
+            own = (units, share) if domains == 1 else (units.take(members), share[members])
             if (found := _set_means(arms, *own, *checked)) is None:
                 return None
             means[:, s] = found

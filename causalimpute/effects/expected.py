@@ -9,18 +9,18 @@ from scipy import sparse
 
 from causalimpute.arrays import Array, Stream, generator, psd_root
 from causalimpute.design import Units
-from causalimpute.design.triangle import members_of, sums, triangle
+from causalimpute.design.r_factors import members_of, r_factor, sums
 from causalimpute.effects.binning import binned_means
+from causalimpute.effects.domains import Domains
 from causalimpute.effects.expansion import expanded_means
-from causalimpute.effects.links import Link
+from causalimpute.effects.links import MeanLink
 from causalimpute.effects.partitioned import for_workers, on_a_sample, over_partitions, saved_means
-from causalimpute.effects.sets import Sets
 from causalimpute.effects.surfaces import surface_means
 from causalimpute.outcome_model import LinearMean, OutcomeModel, require
 from causalimpute.parallel import serial_blas
 from causalimpute.posterior import Posterior
 
-_UNITS_FOR_ERROR = 300  # in each set
+_UNITS_FOR_ERROR = 300  # in each domain
 _MANY_ROWS = 10_000
 UNITS_FOR_THE_PRIOR = 5000  # which is so wide that a sample's error does not show
 
@@ -29,63 +29,65 @@ UNITS_FOR_THE_PRIOR = 5000  # which is so wide that a sample's error does not sh
 @np.errstate(over="ignore", invalid="ignore")  # what overflows is refused as an estimate
 def expected_means(
     model: OutcomeModel,
-    sets: Sets,
+    domains: Domains,
     population: bool,
     added: Array | None = None,
     most: int | None = None,
 ) -> Array:
-    """(draws, sets, arms), with `added` to each arm's linear predictor.
+    """(draws, domains, arms), with `added` to each arm's linear predictor.
 
     The population's are those of new groups, except that subgroups within a group keep its effect.
     They also carry the uncertainty about the distribution of covariates. Where the cost follows
-    the units, a sample of `most` from each set may stand for it.
+    the units, a sample of `most` from each domain may stand for it.
     """
-    own = [within or not population for within in sets.within_groups()]
+    own = [within or not population for within in domains.within_groups()]
     added = np.zeros(len(model.design.arms)) if added is None else added
     rng = generator(model.seed, Stream.BOOTSTRAP) if population else None
-    sets = sets if population else sets.unsurveyed()
-    surveyed = sets.design is not sets.design.unsurveyed
+    domains = domains if population else domains.unsurveyed()
+    surveyed = domains.design is not domains.design.unsurveyed
     if model.linear is not None and not (population and any(own)) and not surveyed:
-        return _linear(model.linear, sets, own, rng) + added
-    if sets.design.source is None:
-        return saved_means(require(Posterior, model, "A file"), sets, population, added)
+        return _linear(model.linear, domains, own, rng) + added
+    if domains.design.source is None:
+        return saved_means(require(Posterior, model, "A file"), domains, population, added)
     if not population and most is None:
-        return _over_all_units(model, sets, own, added)
-    some = sets if sets.design.in_memory is not None else on_a_sample(sets)
-    many = most is None and (some is not sets or len(sets.design.rows.y) > _MANY_ROWS)
+        return _over_all_units(model, domains, own, added)
+    some = domains if domains.design.in_memory is not None else on_a_sample(domains)
+    many = most is None and (some is not domains or len(domains.design.rows.y) > _MANY_ROWS)
     if population and (many or model.design.surfaces) and not own:
         # The centre is quick over all units, so a sample need only show the bootstrap's error.
         drawn, plain = (_general(model, some, own, r, added, _UNITS_FOR_ERROR) for r in (rng, None))
-        link = Link.of(model.family, model.design.horizon)
-        return link.add(_over_all_units(model, sets, own, added), drawn - plain)
+        link = MeanLink.of(model.family, model.design.horizon)
+        return link.add(_over_all_units(model, domains, own, added), drawn - plain)
     return _general(model, some, own, rng, added, most)
 
 
-def _over_all_units(model: OutcomeModel, sets: Sets, own: list[bool], added: Array) -> Array:
-    if sets.design.in_memory is not None:
-        return _general(model, sets, own, None, added, None)
+def _over_all_units(model: OutcomeModel, domains: Domains, own: list[bool], added: Array) -> Array:
+    if domains.design.in_memory is not None:
+        return _general(model, domains, own, None, added, None)
     bare = for_workers(require(Posterior, model, "A Dask frame"))
-    return over_partitions(partial(expected_means, bare, population=False, added=added), sets)
+    return over_partitions(partial(expected_means, bare, population=False, added=added), domains)
 
 
-def shifted(model: OutcomeModel, sets: Sets, plain: Array, shift: Array, population: bool) -> Array:
+def shifted(
+    model: OutcomeModel, domains: Domains, plain: Array, shift: Array, population: bool
+) -> Array:
     """The `plain` expected means, with `shift` added to the predictors of missing outcomes."""
     # Each subgroup has its own attrition, except in an arm where it has no unit.
-    counts = sets.population_strata() if population else sets.strata()
-    counts = counts.repeat(sets.shape[1], axis=0)
+    counts = domains.population_strata() if population else domains.strata()
+    counts = counts.repeat(domains.shape[1], axis=0)
     counts = np.where(counts.any(axis=1, keepdims=True), counts, model.design.counts)
     observed, missing = counts[:, 0], counts[:, 1]
     lost = missing / (observed + missing)
     if population:
         rng = generator(model.seed, Stream.BOOTSTRAP, 1)
         lost = rng.beta(missing + 1e-9, observed + 1e-9, (model.size, *lost.shape))
-    return plain + lost * (expected_means(model, sets, population, shift) - plain)
+    return plain + lost * (expected_means(model, domains, population, shift) - plain)
 
 
-def _clusters(sets: Sets, own: list[bool]) -> Array | None:
+def _clusters(domains: Domains, own: list[bool]) -> Array | None:
     """What was sampled from the population, if not single units: the coarsest new grouping."""
-    new = [(len(g.levels), i) for i, g in enumerate(sets.design.groupings) if not own[i]]
-    return sets.design.rows.units.groups[min(new)[1]] if new else None
+    new = [(len(g.levels), i) for i, g in enumerate(domains.design.groupings) if not own[i]]
+    return domains.design.rows.units.groups[min(new)[1]] if new else None
 
 
 def _bootstrap_scale(size: Array, clusters: Array | None) -> Array:
@@ -96,22 +98,22 @@ def _bootstrap_scale(size: Array, clusters: Array | None) -> Array:
 
 
 def _linear(
-    linear: LinearMean, sets: Sets, own: list[bool], rng: np.random.Generator | None
+    linear: LinearMean, domains: Domains, own: list[bool], rng: np.random.Generator | None
 ) -> Array:
-    factors = sets.factors()
-    means = linear.means(factors, sets.codes() if any(own) else None)
+    factors = domains.factors()
+    means = linear.means(factors, domains.codes() if any(own) else None)
     if rng is None:
         return means
-    size, cluster = sets.sizes(), _clusters(sets, own)
-    members = members_of(sets.codes(), sets.count) if cluster is not None else []
+    size, cluster = domains.sizes(), _clusters(domains, own)
+    members = members_of(domains.codes(), domains.count) if cluster is not None else []
     for s in np.flatnonzero(size):
         spread, clusters = factors[s, 1:-1, 1:-1], None
         if cluster is not None:
-            basis = sets.design.rows.units.basis[members[s], 1:]
-            count = sets.design.rows.sizes[members[s], None]
+            basis = domains.design.rows.units.basis[members[s], 1:]
+            count = domains.design.rows.sizes[members[s], None]
             centred = count * (basis - sums(factors[s])[1:-1] / size[s])
             totals = pd.DataFrame(centred).groupby(cluster[members[s]]).sum().to_numpy()
-            spread, clusters = triangle(totals) if totals.size else spread, np.array(len(totals))
+            spread, clusters = r_factor(totals) if totals.size else spread, np.array(len(totals))
         # The covariates' mean in the population, less that in the sample.
         error = rng.standard_normal((len(means), len(spread))) @ spread
         error *= _bootstrap_scale(size[s], clusters)
@@ -121,15 +123,19 @@ def _linear(
 
 def _general(
     model: OutcomeModel,
-    sets: Sets,
+    domains: Domains,
     own: list[bool],
     rng: np.random.Generator | None,
     added: Array,
     most: int | None,
 ) -> Array:
-    rows, code, arms = sets.design.rows, sets.codes(), len(added)
+    rows, code, arms = domains.design.rows, domains.codes(), len(added)
     groups = tuple(g if kept else None for g, kept in zip(rows.units.groups, own))
-    units, cluster, size = replace(rows.units, groups=groups), _clusters(sets, own), sets.sizes()
+    units, cluster, size = (
+        replace(rows.units, groups=groups),
+        _clusters(domains, own),
+        domains.sizes(),
+    )
     survey = rows.survey_weights
     mass = rows.sizes * survey
     total = np.bincount(code, mass, len(size))
@@ -159,11 +165,11 @@ def _general(
         draws_of, collect, scale = _sampling_units(cell, first, code, size, cluster, mass, survey)
         scale *= size / (total + (total == 0))
         noise = rng.standard_normal((model.size, len(size), arms, 1))
-        link = Link.of(model.family, model.design.horizon)
+        link = MeanLink.of(model.family, model.design.horizon)
 
     def work(block: slice) -> Array:
         expected = np.stack([arm_mean(model, cells, k, block, added[k]).T for k in range(arms)])
-        means = np.stack([average @ values for values in expected])  # (arms, sets, draws)
+        means = np.stack([average @ values for values in expected])  # (arms, domains, draws)
         if rng is None:
             return means.T
         totals = [draws_of @ (values - mean[code[first]]) for values, mean in zip(expected, means)]
@@ -185,7 +191,7 @@ def _sampling_units(
     mass: Array,
     survey: Array,
 ) -> tuple[sparse.csr_array, sparse.csr_array, Array]:
-    """Matrices from cells to what was sampled, and from that to sets; and the bootstrap's scale."""
+    """Matrices from cells to what was sampled, and on to domains; and the bootstrap's scale."""
     if cluster is None:
         totals = sparse.diags_array(np.sqrt(np.bincount(cell, mass * survey))).tocsr()
         owner = code[first]

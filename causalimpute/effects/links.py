@@ -15,7 +15,7 @@ _PROBES = np.union1d(_GRID, np.ceil(_GRID))
 
 
 @dataclass(frozen=True)
-class Link:
+class MeanLink:
     """The identity, the log if means are `positive`, or the logit if they have a `ceiling`."""
 
     positive: bool = False
@@ -23,7 +23,7 @@ class Link:
     floor: float = 0.0  # of the logit
 
     @classmethod
-    def of(cls, family: Family, horizon: float | None = None) -> Link:
+    def of(cls, family: Family, horizon: float | None = None) -> MeanLink:
         """A restricted mean survival time lies below its `horizon`."""
         if (ends := family.ends) is not None:
             return cls(ends[0] >= 0, ends[1], ends[0])

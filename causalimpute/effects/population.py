@@ -20,11 +20,11 @@ from causalimpute.effects.augmented import augmented_estimates, held_out_predict
 from causalimpute.effects.design_based import MeanEstimates, estimate_means, overall_estimates
 from causalimpute.effects.design_based.partitioned import aided_estimates
 from causalimpute.effects.design_based.weighting import can_weight
+from causalimpute.effects.domains import Domains
 from causalimpute.effects.evidence import Evidence, Statement
 from causalimpute.effects.expected import expected_means, shifted
-from causalimpute.effects.links import Link
+from causalimpute.effects.links import MeanLink
 from causalimpute.effects.quantiles import Quantiles
-from causalimpute.effects.sets import Sets
 from causalimpute.exceptions import require_finite
 from causalimpute.outcome_model import OutcomeModel
 from causalimpute.parallel import serial_blas
@@ -35,31 +35,31 @@ _VAGUE = 10.0  # times the design-based variance
 _UNLIKE = 0.001  # the p-value of imbalance that chance does not explain
 _UNITS_TO_JUDGE_BY = 20_000
 _WORTHWHILE = 0.95  # of the variance; a smaller gain from the predictions may be chance
-_UNITS_FOR_THE_MODEL = 500  # in each set; where there are more, the model's centre counts little
+_UNITS_FOR_THE_MODEL = 500  # in each domain; where there are more, the model's centre counts little
 
 
 @dataclass(frozen=True)
 class PopulationMeans:
-    draws: Array  # (draws, sets, arms)
-    share: Array  # (sets, arms): how much of the gap was added
-    modelled: Array  # (draws, sets, arms): the model's own answer, without the user's priors
+    draws: Array  # (draws, domains, arms)
+    share: Array  # (domains, arms): how much of the gap was added
+    modelled: Array  # (draws, domains, arms): the model's own answer, without the user's priors
     estimates: list[MeanEstimates]  # for all units, or for each arm's
     predictions: Array | None  # the model's, if those estimates adjust for them
 
     @property
     def design_based_effects(self) -> Array:
-        return by_set([own.effect for own in self.estimates])
+        return by_domain([own.effect for own in self.estimates])
 
 
 class Population:
-    """One fit's population means, for any sets of units."""
+    """One fit's population means, for any domains."""
 
     def __init__(
         self, model: OutcomeModel, find_evidence: Callable[[], Evidence], surveyed: bool = True
     ) -> None:
         self.model, self._find_evidence = model, find_evidence
         self.design = model.design if surveyed else model.design.unsurveyed
-        self.link = Link.of(model.family, model.design.horizon)
+        self.link = MeanLink.of(model.family, model.design.horizon)
         self._known: dict[tuple[bool, bool], tuple[Subgroups | None, PopulationMeans]] = {}
 
     @cached_property
@@ -88,103 +88,105 @@ class Population:
     def _held_out(self) -> Array | None:
         return held_out_predictions(self.evidence.reference)
 
-    def quantiles(self, sets: Sets) -> Quantiles:
-        return self._overall_quantiles if sets.subgroups is None else self._quantiles(sets)
+    def quantiles(self, domains: Domains) -> Quantiles:
+        return self._overall_quantiles if domains.subgroups is None else self._quantiles(domains)
 
     @cached_property
     def _overall_quantiles(self) -> Quantiles:
-        return self._quantiles(Sets(self.design, False))
+        return self._quantiles(Domains(self.design, False))
 
-    def _quantiles(self, sets: Sets) -> Quantiles:
+    def _quantiles(self, domains: Domains) -> Quantiles:
         inflation: Array | float = 1.0
         if not self.design.formula:  # the user's model may know of clusters, as its means show
-            found = self.means(sets)
+            found = self.means(domains)
             design = np.maximum(found.estimates[0].effect_variance, 1e-300)
             ratio = np.maximum(arm_effects(found.modelled).var(axis=0) / design, 1)
             inflation = np.sqrt(ratio.max(axis=1, keepdims=True))
-        return Quantiles(sets, self.model.size, self.model.seed, inflation)
+        return Quantiles(domains, self.model.size, self.model.seed, inflation)
 
-    def means(self, sets: Sets) -> PopulationMeans:
+    def means(self, domains: Domains) -> PopulationMeans:
         """Those of the latest subgroups are kept too, since one call asks for them repeatedly."""
-        key = sets.by_arm, sets.subgroups is None
-        if key not in self._known or self._known[key][0] is not sets.subgroups:
-            self._known[key] = sets.subgroups, self._correct(sets)
+        key = domains.by_arm, domains.subgroups is None
+        if key not in self._known or self._known[key][0] is not domains.subgroups:
+            self._known[key] = domains.subgroups, self._correct(domains)
         return self._known[key][1]
 
-    def shifted(self, sets: Sets, draws: Array, shift: Array) -> Array:
+    def shifted(self, domains: Domains, draws: Array, shift: Array) -> Array:
         """The draws, moved as far as `shift` moves the model's own."""
-        plain = expected_means(self.model, sets, True)
-        moved = shifted(self.model, sets, plain, shift, True)
+        plain = expected_means(self.model, domains, True)
+        moved = shifted(self.model, domains, plain, shift, True)
         link = self.link
         return link.invert(link.apply(draws) + link.apply(moved) - link.apply(plain))
 
-    def modelled(self, model: OutcomeModel, sets: Sets) -> Array:
-        exact = sets.partially_pooled or self.evidence.is_on_parameters
-        return expected_means(model, sets, True, most=None if exact else _UNITS_FOR_THE_MODEL)
+    def modelled(self, model: OutcomeModel, domains: Domains) -> Array:
+        exact = domains.partially_pooled or self.evidence.is_on_parameters
+        return expected_means(model, domains, True, most=None if exact else _UNITS_FOR_THE_MODEL)
 
     @serial_blas()
     @np.errstate(over="ignore", invalid="ignore")  # what overflows is refused as an estimate
-    def _correct(self, sets: Sets) -> PopulationMeans:
+    def _correct(self, domains: Domains) -> PopulationMeans:
         """Take the user's priors out of the model, correct it by the design, and put them back."""
         link, reference = self.link, self.evidence.reference
-        estimates, covariate = self.estimate(sets)
-        own = self.modelled(self.model, sets)
+        estimates, covariate = self.estimate(domains)
+        own = self.modelled(self.model, domains)
         if not estimates:
             return PopulationMeans(own, np.zeros(own.shape[1:]), own, estimates, covariate)
-        modelled = own if reference is self.model else self.modelled(reference, sets)
-        overall = link.apply(sets.overall(modelled))
-        statements, prior_free = self._separate_evidence(sets, own, modelled)
+        modelled = own if reference is self.model else self.modelled(reference, domains)
+        overall = link.apply(domains.overall(modelled))
+        statements, prior_free = self._separate_evidence(domains, own, modelled)
 
-        by_target = prior_free.reshape(len(own), *sets.shape, -1)
-        blends = [self._blend(by_target[:, :, t], e, sets) for t, e in enumerate(estimates)]
-        share = by_set([share for _, share in blends])
+        by_target = prior_free.reshape(len(own), *domains.shape, -1)
+        blends = [self._blend(by_target[:, :, t], e, domains) for t, e in enumerate(estimates)]
+        share = by_domain([share for _, share in blends])
         if not share.any():
             return PopulationMeans(own, share, modelled, estimates, covariate)
         draws = np.stack([draws for draws, _ in blends], axis=2).reshape(own.shape)
 
-        corrected = link.apply(sets.overall(link.invert(draws)))
+        corrected = link.apply(domains.overall(link.invert(draws)))
         draws = evidence.update(draws, corrected, overall, statements)
         effects = self.evidence.effects
-        if self.evidence.statements and link != Link():
+        if self.evidence.statements and link != MeanLink():
             # The update is linear, and the model is not. With no gap, it must give the posterior.
             uncorrected = evidence.update(prior_free, overall, overall, statements)
-            uncorrected = evidence.update_effects(uncorrected, sets.overall, link, effects)
+            uncorrected = evidence.update_effects(uncorrected, domains.overall, link, effects)
             draws += np.mean(link.apply(own) - uncorrected, axis=0)
-        draws = evidence.update_effects(draws, sets.overall, link, effects)
-        draws = _paired(link.invert(draws), own, sets)
+        draws = evidence.update_effects(draws, domains.overall, link, effects)
+        draws = _paired(link.invert(draws), own, domains)
         return PopulationMeans(draws, share, modelled, estimates, covariate)
 
     def _separate_evidence(
-        self, sets: Sets, own: Array, modelled: Array
+        self, domains: Domains, own: Array, modelled: Array
     ) -> tuple[list[Statement], Array]:
         """What the user knew, and on the link scale the model's means without it."""
         link, found = self.link, self.evidence
         if found.is_any:
             require_finite("The model's mean", modelled)
-        means, overall = link.apply(modelled), link.apply(sets.overall(modelled))
+        means, overall = link.apply(modelled), link.apply(domains.overall(modelled))
         if found.by_comparison:
-            return evidence.compared(link.apply(sets.overall(own)), overall), means
+            return evidence.compared(link.apply(domains.overall(own)), overall), means
         if found.log_priors is None:
             return list(found.statements), means
         statements = evidence.explained(overall, found.log_priors)
         return statements, evidence.update(means, overall, overall, evidence.undone(statements))
 
-    def estimate(self, sets: Sets) -> tuple[list[MeanEstimates], Array | None]:
+    def estimate(self, domains: Domains) -> tuple[list[MeanEstimates], Array | None]:
         """The estimates, and the model's predictions if they proved of use as a covariate."""
-        if not all(can_weight(self.design, target) for target in sets.targets):
+        if not all(can_weight(self.design, target) for target in domains.targets):
             return [], None
         if (held_out := self._held_out) is not None:
-            return augmented_estimates(self.design, sets.subgroups, sets.targets, held_out), None
-        if sets.subgroups is None:
-            plain = overall_estimates(self.design, sets.by_arm)
+            return augmented_estimates(
+                self.design, domains.subgroups, domains.targets, held_out
+            ), None
+        if domains.subgroups is None:
+            plain = overall_estimates(self.design, domains.by_arm)
         else:
-            plain = estimate_means(self.design, sets.subgroups, sets.targets)
+            plain = estimate_means(self.design, domains.subgroups, domains.targets)
         # Between unlike arms they also remove the bias of a straight line.
         # A user's own PyMC model may adjust for covariates that we see only through them.
         unlike = self.design.counts[1].any() or any(e.imbalance < _UNLIKE for e in plain)
         unlike = unlike or not self.design.formula or self.design.propensity is not None
         if (unlike or self._predictions_may_help) and self._predict is not None:
-            asked = self.design, sets.subgroups, sets.targets
+            asked = self.design, domains.subgroups, domains.targets
             if self._predictions is None:  # on a Dask frame, the workers make them
                 aided = aided_estimates(*asked, self._predict)
             else:
@@ -201,9 +203,11 @@ class Population:
             return True
         return share_explained(self.evidence.reference, _UNITS_TO_JUDGE_BY) > (1 - _WORTHWHILE) / 2
 
-    def _blend(self, modelled: Array, found: MeanEstimates, sets: Sets) -> tuple[Array, Array]:
+    def _blend(
+        self, modelled: Array, found: MeanEstimates, domains: Domains
+    ) -> tuple[Array, Array]:
         """Draws on the link scale (draws, subgroups, arms), and the share of the gap in them."""
-        link, share = self.link, self._share(self.link.invert(modelled), found, sets)
+        link, share = self.link, self._share(self.link.invert(modelled), found, domains)
         # One stream for every target, whose errors come from nearly the same residuals.
         rng = generator(self.model.seed, Stream.BOOTSTRAP, 2)
         errors = found.errors(rng.standard_normal((2, *modelled.shape)), rng)
@@ -224,7 +228,7 @@ class Population:
             draws = _follow_control(draws, controls)
         return draws, share
 
-    def _share(self, modelled: Array, found: MeanEstimates, sets: Sets) -> Array:
+    def _share(self, modelled: Array, found: MeanEstimates, domains: Domains) -> Array:
         """How much of the gap to add, for each subgroup and arm: lambda in the manual."""
         missed = found.effect_variance + (found.effect - arm_effects(modelled).mean(axis=0)) ** 2
         variance = np.maximum(arm_effects(modelled).var(axis=0), 1e-300)
@@ -236,7 +240,7 @@ class Population:
         share = np.minimum(information * np.minimum(surprise, 1e6) / _FULL_INFORMATION, 1)
         in_range = self.link.allows(found.mean)
         usable = (information >= LEAST_INFORMATION) & in_range[:, 1:] & in_range[:, :1]
-        return _with_control(share * usable * (not sets.partially_pooled))
+        return _with_control(share * usable * (not domains.partially_pooled))
 
 
 def arm_effects(means: Array) -> Array:
@@ -244,8 +248,8 @@ def arm_effects(means: Array) -> Array:
     return means[..., 1:] - means[..., :1]
 
 
-def by_set(by_target: list[Array]) -> Array:
-    """(sets, ...) from an array (subgroups, ...) for each target."""
+def by_domain(by_target: list[Array]) -> Array:
+    """(domains, ...) from an array (subgroups, ...) for each target."""
     return np.stack(by_target, axis=1).reshape(-1, by_target[0].shape[-1])
 
 
@@ -274,13 +278,13 @@ def _with_control(by_effect: Array) -> Array:
     return np.column_stack([by_effect.max(axis=1), by_effect])
 
 
-def _paired(draws: Array, own: Array, sets: Sets) -> Array:
+def _paired(draws: Array, own: Array, domains: Domains) -> Array:
     """The draws in the order of the model's own, by the overall effect.
 
     A high draw then goes with parameters that give a high effect, in every estimand. That is what
     lets estimands be combined, and be reweighted by the parameters' densities.
     """
-    ours, theirs = (arm_effects(sets.overall(means)).mean(axis=1) for means in (draws, own))
+    ours, theirs = (arm_effects(domains.overall(means)).mean(axis=1) for means in (draws, own))
     # A chain that stayed put repeats a draw, and rounding must not decide between the repeats.
     theirs = np.round((theirs - np.median(theirs)) / (np.ptp(ours) or 1), 9)
     return draws[np.argsort(ours)[np.argsort(np.argsort(theirs, kind="stable"))]]

@@ -3,8 +3,8 @@
 import numpy as np
 
 from causalimpute.effects.design_based import Assignment
+from causalimpute.effects.domains import Domains
 from causalimpute.effects.population import Population
-from causalimpute.effects.sets import Sets
 from causalimpute.exceptions import CausalImputeError
 from causalimpute.planning import Noise
 
@@ -16,7 +16,7 @@ def measured_noise(population: Population, arm: int) -> Noise:
     owes nothing to the priors.
     """
     design, pair = population.design, [0, arm]
-    found = population.means(Sets(design, by_arm=False))
+    found = population.means(Domains(design, by_arm=False))
     if not found.estimates or found.share[0, pair].min() < 0.5:
         raise CausalImputeError(
             "This fit has too few units, clusters or events to show how noisy the next experiment "

@@ -14,11 +14,11 @@ from scipy import special
 
 from causalimpute.arrays import Array, Stream, generator
 from causalimpute.design.censoring import CellCurves
-from causalimpute.design.triangle import members_of
+from causalimpute.design.r_factors import members_of
 from causalimpute.effects.design_based import response
 from causalimpute.effects.design_based.estimator import Estimator
-from causalimpute.effects.links import Link
-from causalimpute.effects.sets import Sets
+from causalimpute.effects.domains import Domains
+from causalimpute.effects.links import MeanLink
 from causalimpute.exceptions import CausalImputeError, check_number, listing
 from causalimpute.parallel import serial_blas
 
@@ -92,13 +92,19 @@ class Distribution:
 
 
 class Quantiles:
-    def __init__(self, sets: Sets, draws: int, seed: int, inflation: Array | float = 1.0) -> None:
+    def __init__(
+        self, domains: Domains, draws: int, seed: int, inflation: Array | float = 1.0
+    ) -> None:
         """`inflation` multiplies the errors, for clusters that the design does not show."""
-        self.sets, self.draws, self.seed, self.inflation = sets, draws, seed, inflation
-        rows, self.arms = sets.design.rows, len(sets.design.arms)
-        self._cell = sets.codes() * self.arms + rows.arm
-        self.estimator, weights = _weighted(sets)
-        self.members, sizes, y = members_of(self._cell, sets.count * self.arms), rows.sizes, rows.y
+        self.domains, self.draws, self.seed, self.inflation = domains, draws, seed, inflation
+        rows, self.arms = domains.design.rows, len(domains.design.arms)
+        self._cell = domains.codes() * self.arms + rows.arm
+        self.estimator, weights = _weighted(domains)
+        self.members, sizes, y = (
+            members_of(self._cell, domains.count * self.arms),
+            rows.sizes,
+            rows.y,
+        )
         follow_up = rows.follow_up
         self._curves = None if follow_up is None else CellCurves(follow_up, self._cell, rows.mass)
         uncensoring = np.ones(len(y))
@@ -112,7 +118,7 @@ class Quantiles:
     @property
     def is_reweighted(self) -> bool:
         """Whether the quantiles also rest on a model of who was seen in each arm."""
-        return self.estimator.weight is not None or self.sets.design.propensity is not None
+        return self.estimator.weight is not None or self.domains.design.propensity is not None
 
     def plotted_levels(self) -> Array:
         """From 0.05 to 0.95, or so far through the rest where most outcomes are tied at the least.
@@ -129,7 +135,7 @@ class Quantiles:
         """Each row's `f(outcome, cell)`, or under censoring its pseudo-value. NaN if missing."""
         if self._curves is not None:
             return self._curves.pseudo_values(f, restrict)
-        y = self.sets.design.rows.y
+        y = self.domains.design.rows.y
         values = np.empty(len(y))
         for cell, own in enumerate(self.members):
             values[own] = f(y[own], cell)
@@ -152,7 +158,7 @@ class Quantiles:
         if (supported := self.supported(level)).all():
             draws, supported = self.at(level)
         if not supported.all():
-            labels = self.sets.labels
+            labels = self.domains.labels
             where = "" if labels is None else f" in the subgroups {listing(labels[~supported])}"
             raise CausalImputeError(
                 f"An arm has too few units or clusters{where} to show the quantile at {level:g}. "
@@ -169,7 +175,7 @@ class Quantiles:
 
     @serial_blas()
     def _draw(self, level: float) -> tuple[Array, Array]:
-        shape = self.sets.count, self.arms
+        shape = self.domains.count, self.arms
         splits = [own.split(level) if own.size else (0, 0, 0) for own in self.distributions]
         value, mass, part = np.array(splits, float).T
         below = self.values_of(lambda y, cell: (y < value[cell]) + (y == value[cell]) * part[cell])
@@ -186,30 +192,30 @@ class Quantiles:
             _brownian_bridge(level, (2, self.draws, *shape), self.seed),
             generator(self.seed, Stream.BOOTSTRAP, 4),
         )
-        logit = Link(positive=True, ceiling=1.0)
+        logit = MeanLink(positive=True, ceiling=1.0)
         levels = logit.add(np.array(level), errors * self.inflation + level - found.mean)
         columns = zip(self.distributions, levels.reshape(self.draws, -1).T)
         draws = [own.quantile(at) if own.size else 0 * at for own, at in columns]
         estimable = self.supported(level) & (found.sampled >= 2).all(axis=1)
-        restricted = np.stack(draws, axis=1).clip(max=self.sets.design.horizon or np.inf)
+        restricted = np.stack(draws, axis=1).clip(max=self.domains.design.horizon or np.inf)
         return restricted.reshape(self.draws, *shape), estimable
 
 
 @serial_blas()
-def _weighted(sets: Sets) -> tuple[Estimator, Array]:
+def _weighted(domains: Domains) -> tuple[Estimator, Array]:
     """The estimator of shares, and each unit's weight in it.
 
     Weights that balance the covariates' means serve for a mean, but a distribution needs the
     chances themselves: of being observed, and of one's arm if the arms are far from alike.
     """
-    rows, estimator = sets.design.rows, Estimator(sets.design, sets.subgroups, rate=False)
+    rows, estimator = domains.design.rows, Estimator(domains.design, domains.subgroups, rate=False)
     missing = np.isnan(rows.y)
     if missing.any():
-        estimator = replace(estimator, weight=response.by_covariates(sets.design)(rows))
+        estimator = replace(estimator, weight=response.by_covariates(domains.design)(rows))
     weights = estimator.weights() * ~missing
     negative = np.average(weights < 0, weights=rows.count)
-    if negative > _FEW_NEGATIVE and not (sets.design.groupings or sets.design.propensity):
-        chances = response.by_covariates(sets.design, assignment=True)
+    if negative > _FEW_NEGATIVE and not (domains.design.groupings or domains.design.propensity):
+        chances = response.by_covariates(domains.design, assignment=True)
         estimator = replace(estimator, weight=chances(rows))
         weights = estimator.weights() * ~missing
     return estimator, weights

@@ -9,22 +9,26 @@ from causalimpute.arrays import Array
 from causalimpute.design import Design
 from causalimpute.design.names import quoted
 from causalimpute.design.propensity import Propensity
-from causalimpute.design.triangle import triangle
+from causalimpute.design.r_factors import r_factor
 from causalimpute.effects.design_based.assignment import Assignment, varying_effects
-from causalimpute.effects.sets import Sets
+from causalimpute.effects.domains import Domains
 from causalimpute.families import FAMILIES
 from causalimpute.outcome_model import OutcomeModel
 
 _SIGNIFICANT = 0.001
 
 
-def remedy(model: OutcomeModel, sets: Sets, off_centre: bool) -> str:
+def remedy(model: OutcomeModel, domains: Domains, off_centre: bool) -> str:
     design = model.design
     if not design.formula:
         return "Check the PyMC model's likelihood, and whether it lets the effect vary."
     treatment, assignment = quoted(design.treatment), Assignment.of(design)
-    by = None if sets.labels is None or sets.labels.name is None else quoted(str(sets.labels.name))
-    if sets.labels is not None and off_centre and not is_crossed(sets):
+    by = (
+        None
+        if domains.labels is None or domains.labels.name is None
+        else quoted(str(domains.labels.name))
+    )
+    if domains.labels is not None and off_centre and not is_crossed(domains):
         return f"Let the effect differ between the subgroups, with {treatment} * C({by or '...'})."
     if off_centre and (omitted := _omitted_confounders(design)):
         return f"The formula must allow for what decided assignment: add {omitted}."
@@ -81,12 +85,12 @@ def other_families(model: OutcomeModel) -> str:
     return f"Try family={' or '.join(others[:3])}, or more terms in the formula."
 
 
-def is_crossed(sets: Sets) -> bool:
+def is_crossed(domains: Domains) -> bool:
     """Whether the formula lets the effect vary with a column that tells the subgroups apart."""
-    if sets.partially_pooled:
+    if domains.partially_pooled:
         return True
-    design = sets.design
-    factors = Sets(design, False, sets.subgroups).factors()
+    design = domains.design
+    factors = Domains(design, False, domains.subgroups).factors()
     crossed = np.ptp(design.maps[:, 1:], axis=0).any(axis=1)
     within = np.sum(factors[:, 1:-1, 1:-1] ** 2, axis=(0, 1))
     return bool((within < 0.5 * np.sum(design.whole[1:, 1:] ** 2, axis=0))[crossed].any())
@@ -123,7 +127,7 @@ def _missing_interactions(design: Design) -> dict[str, float]:
     shared, found = np.concatenate(matrix), {}
     for term, own in list(columns.items())[:50]:
         extra = [np.concatenate(matrix[:, :, own] * e[:, None, None]) for e in np.eye(arms)[1:]]
-        along = triangle(np.column_stack([shared, *extra, y]))[shared.shape[1] :, -1] ** 2
+        along = r_factor(np.column_stack([shared, *extra, y]))[shared.shape[1] :, -1] ** 2
         added, left = len(along) - 1, design.counts[0].sum() - shared.shape[1] - len(along) + 1
         if left > 0 and along[-1] > 0:
             found[term] = float(special.fdtrc(added, left, along[:-1].mean() / along[-1] * left))

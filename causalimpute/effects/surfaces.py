@@ -6,27 +6,27 @@ import numpy as np
 
 from causalimpute.arrays import Array, blocks, generator
 from causalimpute.design import Units
-from causalimpute.design.triangle import members_of
+from causalimpute.design.r_factors import members_of
 from causalimpute.parallel import map_threads, serial_blas
 from causalimpute.posterior import Posterior
 
 _ROWS = 512
-_EXACT_UNITS = 5_000  # in each set
+_EXACT_UNITS = 5_000  # in each domain
 _STEP = 1e-4
 
 
 @serial_blas()
 def surface_means(
-    model: Posterior, units: Units, code: Array, share: Array, sets: int, added: Array
+    model: Posterior, units: Units, code: Array, share: Array, domains: int, added: Array
 ) -> Array:
-    """Sums of `share` times the units' expected outcomes, by `code`: (draws, sets, arms).
+    """Sums of `share` times the units' expected outcomes, by `code`: (draws, domains, arms).
 
     The part that is linear in the coefficients is summed over all units. What is left, which is
     nothing for a Gaussian model and small wherever units are many, is taken from a sample.
     """
-    means = np.zeros((model.size, sets, len(added)))
+    means = np.zeros((model.size, domains, len(added)))
     linearised = _Linearised(model, added)
-    for s, members in enumerate(members_of(code, sets)):
+    for s, members in enumerate(members_of(code, domains)):
         own, weight = units.take(members), share[members]
         if not len(members):
             continue

@@ -14,7 +14,7 @@ from scipy import special
 
 from causalimpute.arrays import Array
 from causalimpute.design import Design
-from causalimpute.design.triangle import triangle
+from causalimpute.design.r_factors import r_factor
 from causalimpute.exceptions import CausalImputeError
 from causalimpute.families.base import Likelihood, Parameter, Parameters
 from causalimpute.families.ranks import MOST_PIECES, Ranks
@@ -237,7 +237,7 @@ def _typical_steepness(design: Design, seen: Array, scores: Array) -> float:
         columns, size = np.column_stack([rows.units.basis[seen[own]], scores[own]]), weight[own]
         if size.sum() < 2 * columns.shape[1]:
             columns = columns[:, [0, -1]]
-        factor = triangle(columns * np.sqrt(size)[:, None])
+        factor = r_factor(columns * np.sqrt(size)[:, None])
         residual = columns @ np.append(-np.linalg.lstsq(factor[:, :-1], factor[:, -1])[0], 1)
         left = max(size.sum() - columns.shape[1] + 1, 1)
         least = size @ residual**2 / left

@@ -13,7 +13,7 @@ from scipy import special
 
 from causalimpute.arrays import Array, Stream, blocks, generator
 from causalimpute.design import Design, Units
-from causalimpute.design.triangle import members_of
+from causalimpute.design.r_factors import members_of
 from causalimpute.imputation.tiles import Assumptions
 from causalimpute.imputation.totals import LEAST_UNITS, Statistic, Totals
 from causalimpute.outcome_model import OutcomeModel

@@ -13,7 +13,7 @@ from causalimpute.display.canvas import caption
 from causalimpute.display.forest import plot_forest
 from causalimpute.display.missing_outcomes import plot_missing_outcomes
 from causalimpute.effects.contrasts import arm_index, effect_label, unit_frame
-from causalimpute.effects.sets import Sets
+from causalimpute.effects.domains import Domains
 from causalimpute.estimate import labelled_draws
 from causalimpute.exceptions import CausalImputeError, check_count, check_coverage, listing
 from causalimpute.imputation.binary import PatternCounts
@@ -188,14 +188,14 @@ class CompletedTable:
         tree["posterior_predictive"] = predictive
         return tree
 
-    def _means(self, sets: Sets) -> Array:
-        """The table's means: (draws, sets, arms)."""
-        if sets.by is None:
+    def _means(self, domains: Domains) -> Array:
+        """The table's means: (draws, domains, arms)."""
+        if domains.by is None:
             sums = self._stratum_sums
-            sums = sums.reshape(-1, sets.count, *sums.shape[1:]).sum(axis=0)
+            sums = sums.reshape(-1, domains.count, *sums.shape[1:]).sum(axis=0)
         else:
-            sums = self._sums(sets)
-        return (sums / np.maximum(sets.sizes(), 1)[:, None, None]).transpose(2, 0, 1)
+            sums = self._sums(domains)
+        return (sums / np.maximum(domains.sizes(), 1)[:, None, None]).transpose(2, 0, 1)
 
     @cached_property
     def _stratum_sums(self) -> Array:
@@ -204,16 +204,16 @@ class CompletedTable:
             return self._gaussian_sums.sums(self._assumptions.copula, self._assumptions.noise)
         return self._sums(None)
 
-    def _sums(self, sets: Sets | None) -> Array:
-        """Over sets, or else strata, from the tables themselves."""
+    def _sums(self, domains: Domains | None) -> Array:
+        """Over domains, or else strata, from the tables themselves."""
         if (source := self._design.partitions) is not None:
             return partitioned_sums(
-                source, self._model, self._gaussian_sums, self._assumptions, sets
+                source, self._model, self._gaussian_sums, self._assumptions, domains
             )
         rows, arms = self._design.rows, len(self._design.arms)
-        if sets is None:
+        if domains is None:
             return self._summed(rows.stratum(arms), 2 * arms)
-        return self._summed(sets.codes(), sets.count)
+        return self._summed(domains.codes(), domains.count)
 
     def _summed(self, code: Array, count: int, statistic: Statistic | None = None) -> Array:
         """Over the rows with each code: (count, arms or statistics, draws)."""

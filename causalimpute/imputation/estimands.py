@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 
 from causalimpute.arrays import Array
+from causalimpute.design.r_factors import members_of
 from causalimpute.design.received import no_received
-from causalimpute.design.triangle import members_of
 from causalimpute.display.report import Report, Reported
 from causalimpute.effects.contrasts import Contrasts
+from causalimpute.effects.domains import Domains
 from causalimpute.effects.misfit import Review
 from causalimpute.effects.quantiles import check_levels
-from causalimpute.effects.sets import Sets
 from causalimpute.estimate import Estimate
 from causalimpute.exceptions import CausalImputeError, check_flag, check_number
 from causalimpute.imputation.completed import CompletedTable
@@ -112,24 +112,26 @@ class Imputation(CompletedTable, Reported):
     def qte(self, q: Any = (0.25, 0.5, 0.75), *, by: Any = None, versus: Any = None) -> Estimate:
         """Quantile effects: quantiles of ``Y(1)`` less those of ``Y(0)``, at one level or many."""
         levels, (base, others) = check_levels(q), self._contrasts.pair(versus)
-        quantiles = self._quantiles(levels, sets := Sets.of(self._design, by, by_arm=False))
+        quantiles = self._quantiles(levels, domains := Domains.of(self._design, by, by_arm=False))
         effects = quantiles[:, others] - quantiles[:, [base]]
-        estimate = self._contrasts.by_level(effects, sets, levels, others, np.ndim(q) == 0)
+        estimate = self._contrasts.by_level(effects, domains, levels, others, np.ndim(q) == 0)
         if not self._is_reviewed:
             return estimate
-        return replace(estimate, note=self._review.quantiles(sets, levels, effects, base, others))
+        return replace(
+            estimate, note=self._review.quantiles(domains, levels, effects, base, others)
+        )
 
     def share_above(self, threshold: float = 0, *, by: Any = None, versus: Any = None) -> Estimate:
         """The share of units whose effect exceeds `threshold`."""
         threshold = check_number("threshold", threshold)
         base, others = self._contrasts.pair(versus)
-        sets = Sets.of(self._design, by, by_arm=False)
-        shares = self._average(lambda table: table[others] - table[base] > threshold, sets)
+        domains = Domains.of(self._design, by, by_arm=False)
+        shares = self._average(lambda table: table[others] - table[base] > threshold, domains)
         name = f"share with an effect above {threshold:g}"
-        estimate = self._contrasts.by_subgroup(shares, sets, name, others, _SHARE, None)
+        estimate = self._contrasts.by_subgroup(shares, domains, name, others, _SHARE, None)
         if not self._is_reviewed:
             return estimate
-        return replace(estimate, note=self._review.share(sets, threshold, shares, base, others))
+        return replace(estimate, note=self._review.share(domains, threshold, shares, base, others))
 
     def shares(
         self,
@@ -163,16 +165,16 @@ class Imputation(CompletedTable, Reported):
             signs = signs if check_flag(name, good) else (-1, 1, 0)
             labels = ["helped", "harmed", "unaffected"]
         base, others = self._contrasts.pair(versus)
-        sets = Sets.of(self._design, by, by_arm=False)
+        domains = Domains.of(self._design, by, by_arm=False)
 
         def kinds(table: Array) -> Array:
             return np.stack(
                 [np.sign(table[k] - table[base]) == sign for k in others for sign in signs]
             )
 
-        shares = self._average(kinds, sets).reshape(-1, len(others), len(signs), sets.count)
+        shares = self._average(kinds, domains).reshape(-1, len(others), len(signs), domains.count)
         return self._contrasts.by_subgroup(
-            shares.swapaxes(2, 3), sets, "shares", others, _SHARE, None, share=pd.Index(labels)
+            shares.swapaxes(2, 3), domains, "shares", others, _SHARE, None, share=pd.Index(labels)
         )
 
     def estimand(self, f: Callable[[Array, Array], Any], *, versus: Any = None) -> Estimate:
@@ -207,39 +209,39 @@ class Imputation(CompletedTable, Reported):
             return values
 
         name = getattr(f, "__name__", "<lambda>").replace("<lambda>", "estimand")
-        values = self._walk(apply, Sets(self._design, False))[:, :, 0]
+        values = self._walk(apply, Domains(self._design, False))[:, :, 0]
         coords = {f"dim_{i}": pd.RangeIndex(size) for i, size in enumerate(values.shape[2:])}
         return replace(self._contrasts, finite=False).by_arm(values, coords, name, others, "")
 
     def plot_qte(self, q: Any = None, ax: Axes | None = None, *, prob: float = 0.95) -> Axes:
         """Plot the quantile effects, by default from 0.05 to 0.95 or past a majority of zeros."""
         if q is None:
-            q = self._review.population.quantiles(Sets(self._design, False)).plotted_levels()
+            q = self._review.population.quantiles(Domains(self._design, False)).plotted_levels()
         return self.qte(q).plot(ax, prob=prob)
 
-    def _quantiles(self, levels: Array, sets: Sets) -> Array:
+    def _quantiles(self, levels: Array, domains: Domains) -> Array:
         """(draws, arms, subgroups, levels)."""
         if self._model.family.binary and self._assumptions.noise:
             # In order, the outcomes are so many zeros and then ones, so their sums are enough.
-            events, sizes = self._summed(sets.codes(), sets.count).T, sets.sizes()
+            events, sizes = self._summed(domains.codes(), domains.count).T, domains.sizes()
             positions = np.outer(sizes - 1, levels)
             return np.clip(positions + 1 - (sizes - events)[..., None], 0, 1)
-        whole = sets.labels is None
+        whole = domains.labels is None
         constant = self._tables.observed if whole else [slice(0, 0)] * len(self._design.arms)
-        return self._walk(lambda table: row_quantiles(table, levels, constant), sets)
+        return self._walk(lambda table: row_quantiles(table, levels, constant), domains)
 
-    def _average(self, statistic: Statistic, sets: Sets) -> Array:
+    def _average(self, statistic: Statistic, domains: Domains) -> Array:
         """Over each subgroup's units: (draws, statistics, subgroups)."""
-        return self._summed(sets.codes(), sets.count, statistic).T / sets.sizes()
+        return self._summed(domains.codes(), domains.count, statistic).T / domains.sizes()
 
-    def _walk(self, statistic: Callable[[Array], Array], sets: Sets) -> Array:
+    def _walk(self, statistic: Callable[[Array], Array], domains: Domains) -> Array:
         """(draws, arms, subgroups, ...) of a statistic of each subgroup's table.
 
         `statistic` maps (arms, draws, units) to (some arms, draws, ...).
         """
         tables = self._tables
-        code = sets.codes()[tables.row[tables.order]]
-        members = members_of(code, sets.count) if sets.count > 1 else []
+        code = domains.codes()[tables.row[tables.order]]
+        members = members_of(code, domains.count) if domains.count > 1 else []
 
         def work(table: Array) -> Array:
             pieces = [statistic(table.take(units, axis=-1)) for units in members]
@@ -252,10 +254,10 @@ class Imputation(CompletedTable, Reported):
         """Tables without noise, or with a shift, are not meant to look like the data."""
         return self._assumptions.noise and self._assumptions.shift is None
 
-    def _reviewed_means(self, sets: Sets) -> Array:
-        means = self._means(sets)
+    def _reviewed_means(self, domains: Domains) -> Array:
+        means = self._means(domains)
         if self._assumptions.shift is None:
-            self._review.averages(sets, means)
+            self._review.averages(domains, means)
         return means
 
     def _report(self) -> Report:

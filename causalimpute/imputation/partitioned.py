@@ -16,8 +16,8 @@ from causalimpute.arrays import Array, Stream, generator
 from causalimpute.design.partitioned import Partitions, graph
 from causalimpute.design.partitioned.partitions import changed_error, subgroup_codes
 from causalimpute.design.partitioned.reduction import Reducer
+from causalimpute.effects.domains import Domains
 from causalimpute.effects.partitioned import for_workers
-from causalimpute.effects.sets import Sets
 from causalimpute.imputation.sums import GaussianSums
 from causalimpute.imputation.tables import Tables
 from causalimpute.imputation.tiles import Assumptions
@@ -116,18 +116,18 @@ def partitioned_sums(
     model: OutcomeModel,
     sums: GaussianSums | None,
     assumptions: Assumptions,
-    sets: Sets | None,
+    domains: Domains | None,
 ) -> Array:
-    """The tables' sums over sets, or else strata: (sets, arms, draws). This walks every row."""
-    frame, name = source.frame(None if sets is None else sets.by)
+    """The tables' sums over domains, or else strata: (domains, arms, draws), from every row."""
+    frame, name = source.frame(None if domains is None else domains.by)
     worker, arguments = _prepare(source, model, sums, assumptions, frame)
-    subgroups = None if sets is None else sets.subgroups
+    subgroups = None if domains is None else domains.subgroups
     division = graph.shared((name, None if subgroups is None else subgroups.labels))
     totals = graph.fold([graph.attempt(_sum, worker, division, *own) for own in arguments], sum)
-    if sets is None:
+    if domains is None:
         return totals
-    by_set = totals.reshape(sets.shape[0], -1, sets.shape[1], *totals.shape[1:]).sum(axis=1)
-    return by_set.reshape(sets.count, *totals.shape[1:])
+    by_set = totals.reshape(domains.shape[0], -1, domains.shape[1], *totals.shape[1:]).sum(axis=1)
+    return by_set.reshape(domains.count, *totals.shape[1:])
 
 
 def _sum(worker: _Worker, division: tuple[str, pd.Index | None], *own: Any) -> Array:

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from causalimpute.arrays import Array, Stream, generator
-from causalimpute.design.triangle import sums
+from causalimpute.design.r_factors import sums
 from causalimpute.imputation.copula import Copula
 from causalimpute.outcome_model import LinearMean, OutcomeModel
 from causalimpute.parallel import serial_blas

@@ -14,7 +14,7 @@ from scipy import sparse
 
 from causalimpute.arrays import Array, Stream, blocks, generator
 from causalimpute.design import Rows
-from causalimpute.design.triangle import members_of
+from causalimpute.design.r_factors import members_of
 from causalimpute.imputation.tiles import Assumptions, Tiler
 from causalimpute.imputation.totals import Filler, Statistic, Totals
 from causalimpute.outcome_model import OutcomeModel

@@ -8,7 +8,7 @@ import numpy as np
 
 from causalimpute.arrays import Array, Stream, generator
 from causalimpute.design import Rows
-from causalimpute.design.triangle import members_of
+from causalimpute.design.r_factors import members_of
 from causalimpute.imputation.tiles import Assumptions, Tiler
 from causalimpute.outcome_model import OutcomeModel
 

@@ -11,7 +11,7 @@ from scipy.sparse.linalg import cg
 
 from causalimpute import priors
 from causalimpute.arrays import Array
-from causalimpute.design.triangle import triangle
+from causalimpute.design.r_factors import r_factor
 from causalimpute.exceptions import CausalImputeError
 from causalimpute.families import NUMPY, Parameters
 from causalimpute.inference.bounds import Bounded
@@ -95,7 +95,7 @@ class Approximation:
                 follow = _solve(precision.tocsr(), weighted @ rows)
                 rows -= self.z @ follow
             prior = np.column_stack([known[:, :-1], known[:, -1] - known[:, :-1] @ self.beta])
-            factor = triangle(
+            factor = r_factor(
                 np.vstack([np.sqrt(weight)[:, None] * rows, follow / sd[:, None], prior])
             )
             self.root, self.follow = factor[:-1, :-1], -follow[:, :-1]

@@ -9,7 +9,7 @@ from scipy.linalg import solve_triangular
 
 from causalimpute import priors
 from causalimpute.arrays import Array, blocks
-from causalimpute.design.triangle import merge, triangle
+from causalimpute.design.r_factors import merge, r_factor
 from causalimpute.priors import Prior
 from causalimpute.spec import Regression
 
@@ -100,7 +100,7 @@ class SingleLevel:
         rows = np.vstack([piece / np.exp(x) for piece, x in zip(pieces, [*reference, 0])])
         self._owner = np.repeat(np.arange(len(pieces)), [len(piece) for piece in pieces])
         self._member = np.eye(len(pieces))[self._owner]
-        factor = triangle(rows)
+        factor = r_factor(rows)
         inverse = solve_triangular(factor[:-1, :-1], np.eye(self.size))
         self._origin = inverse @ factor[:-1, -1]
         self._log_volume = float(np.log(np.diag(inverse)).sum())
@@ -119,7 +119,7 @@ class SingleLevel:
         scales, owner, floors = arm_scales(regression)
         rows = np.column_stack([regression.matrix(), regression.cells.y])
         pieces = [rows[owner == i] for i in range(len(scales))]
-        pieces = [triangle(piece) if len(piece) > piece.shape[1] else piece for piece in pieces]
+        pieces = [r_factor(piece) if len(piece) > piece.shape[1] else piece for piece in pieces]
         start = np.log([scale.start for scale in scales])
         return cls(scales, [*pieces, regression.coefficients.normal_rows], floors, start)
 

@@ -13,7 +13,7 @@ from scipy.linalg import solve_triangular
 
 from causalimpute import priors
 from causalimpute.arrays import Array
-from causalimpute.design.triangle import triangle
+from causalimpute.design.r_factors import r_factor
 from causalimpute.inference.approximation import Approximation
 from causalimpute.inference.bounds import Bounded
 from causalimpute.spec import Coefficients, Regression
@@ -62,7 +62,7 @@ def choose_coordinates(
     constrained.sort(key=lambda c: c.bounded.two_sided)
 
     # The free coefficients are whitened given the bounded ones, which keep their own scale.
-    factor = triangle(fit.root[:, free + held])
+    factor = r_factor(fit.root[:, free + held])
     factor[len(free) :] = np.eye(len(factor))[len(free) :]
     whitening = np.empty(factor.shape)
     whitening[free + held] = solve_triangular(factor, np.eye(len(factor)))

@@ -8,9 +8,9 @@ import numpy as np
 
 from causalimpute import priors
 from causalimpute.arrays import Array
+from causalimpute.effects.domains import Domains
 from causalimpute.effects.expected import UNITS_FOR_THE_PRIOR, expected_means
-from causalimpute.effects.links import Link
-from causalimpute.effects.sets import Sets
+from causalimpute.effects.links import MeanLink
 from causalimpute.exceptions import CausalImputeError
 from causalimpute.families import NUMPY
 from causalimpute.posterior import Posterior
@@ -38,7 +38,7 @@ def _log_factor(
     `means` are by arm, and `moved` are the same after `_steps`.
     """
     coefficients, effects = spec.regressions[0].coefficients, spec.indirect_priors
-    rows, link = coefficients.default_rows, Link.of(spec.family)
+    rows, link = coefficients.default_rows, MeanLink.of(spec.family)
     # The part of the default's exponent that varies with these coefficients, given the others.
     directions = np.linalg.qr(rows[:, [effect.coefficient for effect in effects]])[0]
     total = (((beta - coefficients.mean) @ (rows.T @ directions)) ** 2).sum(axis=-1) / 2
@@ -58,7 +58,7 @@ def conditional_means(
     posterior: Posterior, added: Array | None = None, most: int | None = None
 ) -> Array:
     """(arms, draws)."""
-    return expected_means(posterior, Sets(posterior.design, False), False, added, most)[:, 0].T
+    return expected_means(posterior, Domains(posterior.design, False), False, added, most)[:, 0].T
 
 
 @np.errstate(all="ignore")
@@ -105,7 +105,7 @@ def with_drawn_effects(prior: Posterior, rng: np.random.Generator) -> Posterior:
 
     A draw is left out if no coefficient gives its effect, as when a risk would pass 1.
     """
-    link, effects = Link.of(prior.family), prior.spec.indirect_priors
+    link, effects = MeanLink.of(prior.family), prior.spec.indirect_priors
     arms, columns = [e.arm for e in effects], [e.coefficient for e in effects]
     control = conditional_means(prior, most=UNITS_FOR_THE_PRIOR)[0]
     wanted = np.array(

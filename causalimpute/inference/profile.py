@@ -8,7 +8,7 @@ from scipy.linalg import solve_triangular
 from scipy.special import exprel, gammaln
 
 from causalimpute.arrays import Array
-from causalimpute.design.triangle import triangle
+from causalimpute.design.r_factors import r_factor
 from causalimpute.inference.resampling import effective_size
 
 _REACH = 25.0
@@ -98,7 +98,7 @@ class Ridge:
         origin = weight @ log_scales
         variances = np.exp(2 * np.minimum(log_scales - origin, 20))
         mean = weight @ variances
-        root = triangle(np.sqrt(weight)[:, None] * (variances - mean)).T
+        root = r_factor(np.sqrt(weight)[:, None] * (variances - mean)).T
         return [cls(origin, mean, root)] if np.diag(root).all() else []
 
     def draw(self, size: int, rng: np.random.Generator) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from causalimpute.arrays import Array
-from causalimpute.design.triangle import members_of, triangle
+from causalimpute.design.r_factors import members_of, r_factor
 from causalimpute.inference.conditional import Scale, arm_scales, scales_log_density, solve_each
 from causalimpute.spec import Regression
 
@@ -36,7 +36,7 @@ class _Groups:
             present = np.flatnonzero(self.count[:, members[0]])
             if len(members) > (width := len(present) * means.shape[2]) > 0:
                 rows = np.hstack(list(means[np.ix_(present, members)]))
-                factor = triangle(rows).reshape(width, len(present), -1)
+                factor = r_factor(rows).reshape(width, len(present), -1)
                 means[np.ix_(present, members[:width])] = factor.swapaxes(0, 1)
                 weight[members] = np.where(np.arange(len(members)) < width, len(members) / width, 0)
         kept = weight > 0
@@ -71,7 +71,7 @@ class TwoLevel:
             np.ones(groups),
         )
         self._reduced = self._groups.reduced()
-        self._within = np.stack([triangle(rows[owner == i]) for i in range(len(scales))])
+        self._within = np.stack([r_factor(rows[owner == i]) for i in range(len(scales))])
         self._known = regression.coefficients.normal_rows
         # Only a group with rows under several scales has means that differ from its own.
         present = self._reduced.count > 0

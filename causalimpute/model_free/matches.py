@@ -9,7 +9,7 @@ from scipy.linalg import pinvh, solve_triangular
 
 from causalimpute.arrays import Array
 from causalimpute.design import Rows
-from causalimpute.design.triangle import triangle
+from causalimpute.design.r_factors import r_factor
 from causalimpute.exceptions import CausalImputeError, listing
 from causalimpute.model_free.covariates import Covariate, independent_columns
 from causalimpute.model_free.experiment import label_codes
@@ -59,7 +59,7 @@ def whiten(covariates: list[Covariate], arm: Array) -> tuple[Array, float]:
             "unit has a comparable match. Remove any column that repeats the treatment, or use "
             "fewer covariates."
         )
-    factor = triangle(within / np.sqrt(2 * np.bincount(arm))[arm, None])
+    factor = r_factor(within / np.sqrt(2 * np.bincount(arm))[arm, None])
     inverse = solve_triangular(factor, np.eye(len(factor)))
     largest = np.abs(x).max(axis=0) + [abs(covariates[j].origin) for j in overall]
     return x @ inverse, float(np.linalg.norm(np.spacing(largest) @ np.abs(inverse)))

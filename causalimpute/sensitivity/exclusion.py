@@ -16,7 +16,7 @@ from causalimpute.display.canvas import caption, reference_line
 from causalimpute.display.confounding import plot_bias
 from causalimpute.display.report import Report, Reported, interval_names, three_digits
 from causalimpute.effects.contrasts import effect_label, mean_label
-from causalimpute.effects.sets import Sets
+from causalimpute.effects.domains import Domains
 from causalimpute.exceptions import CausalImputeError, check_coverage
 from causalimpute.sensitivity.grids import check_biases, evenly, round_steps
 from causalimpute.sensitivity.tipping import Conclusion, TippingPoint, find_crossings
@@ -47,7 +47,7 @@ class ExclusionSensitivity(Reported):
             raise CausalImputeError(
                 "Everyone complied, so the CACE is the ATE and needs no exclusion restriction."
             )
-        found = compliance.wald(Sets(design, by_arm=False))
+        found = compliance.wald(Domains(design, by_arm=False))
         if not found.informed.all():
             raise CausalImputeError(
                 "An arm has too few units, clusters or events for a design-based CACE. To let "

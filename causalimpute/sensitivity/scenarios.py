@@ -12,7 +12,7 @@ import pandas as pd
 from causalimpute.arrays import Array
 from causalimpute.compliance.spec import StrataSpec
 from causalimpute.design import Design
-from causalimpute.design.triangle import sums
+from causalimpute.design.r_factors import sums
 from causalimpute.exceptions import CausalImputeError, check_number, listing
 from causalimpute.inference.approximation import refuse_improper
 from causalimpute.priors import Prior

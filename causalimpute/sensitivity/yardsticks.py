@@ -8,7 +8,7 @@ import pandas as pd
 from causalimpute.arrays import Array, generator
 from causalimpute.design import Design
 from causalimpute.design.propensity import Propensity
-from causalimpute.design.triangle import column_means, merge
+from causalimpute.design.r_factors import column_means, merge
 from causalimpute.effects.design_based.estimator import Estimator
 from causalimpute.parallel import map_threads, serial_blas
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from causalimpute.arrays import Array
 from causalimpute.design import Design, Rows, Units
-from causalimpute.design.triangle import members_of, reduce_strata, triangle
+from causalimpute.design.r_factors import members_of, r_factor, reduce_strata
 from causalimpute.families import Family, Part
 
 RESPONSE_FACTORS = "response factors"  # in the cache of a Dask frame's design, by part
@@ -102,7 +102,7 @@ def cells_of(design: Design, family: Family, part: Part, factors: Array) -> Cell
     if observed.count is not None:
         rows *= np.sqrt(count)[:, None]
     members = members_of(cell, len(first))
-    reduced = [triangle(rows[m]) if len(m) > rows.shape[1] else rows[m] for m in members]
+    reduced = [r_factor(rows[m]) if len(m) > rows.shape[1] else rows[m] for m in members]
     rows, source = np.vstack(reduced), np.repeat(first, [len(block) for block in reduced])
     groups = units.take(source).groups
     return Cells(Units(rows[:, :-1], None, groups), arm[source], rows[:, -1], np.ones(len(rows)))

@@ -8,7 +8,7 @@ from scipy.linalg import solve_triangular
 from causalimpute.arrays import Array
 from causalimpute.design import Design
 from causalimpute.design.identify import stacked
-from causalimpute.design.triangle import triangle
+from causalimpute.design.r_factors import r_factor
 from causalimpute.families import Part
 from causalimpute.priors import Prior
 from causalimpute.spec.resolution import DEFAULT, Coefficients, Scalars
@@ -39,7 +39,7 @@ def default_coefficients(
         slopes_per_arm = max(design.maps.shape[2] / len(factors) - 1, 1)
         typical[:, 1:] *= np.sqrt(slopes_per_arm) * DEFAULT_WIDTH / _SLOPES_WIDTH[part.scale]
     rows = np.column_stack([stacked(typical, design.maps), typical[:, :, 0].ravel()])
-    factor = triangle(rows)
+    factor = r_factor(rows)
     mean = solve_triangular(factor[:-1, :-1], factor[:-1, -1])
     if "intercept" in design.roles:  # the same answer, without rounding error
         mean = np.where(np.array(design.roles) == "intercept", mean, 0.0)
@@ -79,7 +79,7 @@ def _narrowed(root: Array, contrasts: Array, most: float) -> Array:
     if not (wide := variances > most**2).any():
         return root
     added = np.sqrt(1 / most**2 - 1 / variances[wide])
-    return triangle(np.vstack([root, added[:, None] * contrasts[wide]]))
+    return r_factor(np.vstack([root, added[:, None] * contrasts[wide]]))
 
 
 def default_covariance(design: Design, term: GroupEffects, unit: float) -> dict[str, Scalars]:

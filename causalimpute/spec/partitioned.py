@@ -7,7 +7,7 @@ import numpy as np
 
 from causalimpute.arrays import Array
 from causalimpute.design import Design, Rows
-from causalimpute.design.triangle import merge_strata
+from causalimpute.design.r_factors import merge_strata
 from causalimpute.families import Family, check_support, refuse_rounded_zeros
 from causalimpute.spec.cells import RESPONSE_FACTORS, factors_of
 

@@ -9,7 +9,7 @@ import pandas as pd
 from causalimpute.arrays import Array
 from causalimpute.design import Design, Grouping, own_rows
 from causalimpute.design.identify import check_identified
-from causalimpute.design.triangle import sums
+from causalimpute.design.r_factors import sums
 from causalimpute.families import Family, Part
 from causalimpute.families.base import Parameter
 from causalimpute.priors import Prior, support

@@ -11,7 +11,7 @@ from scipy.linalg import solve_triangular
 from causalimpute import priors
 from causalimpute.arrays import Array
 from causalimpute.design import Design
-from causalimpute.design.triangle import triangle
+from causalimpute.design.r_factors import r_factor
 from causalimpute.exceptions import CausalImputeError, unknown
 from causalimpute.priors import Prior
 from causalimpute.spec.terms import Variable
@@ -53,7 +53,7 @@ class Coefficients:
         """With `rows @ (beta - mean)` standard normal; lower triangular in `defaulted`."""
         order = np.concatenate([self.defaulted[::-1], self.given])
         rows = np.empty((len(self.defaulted), len(order)))
-        rows[:, order] = triangle(self.scaled_root[:, order])[: len(self.defaulted)]
+        rows[:, order] = r_factor(self.scaled_root[:, order])[: len(self.defaulted)]
         return rows[::-1]
 
     @cached_property

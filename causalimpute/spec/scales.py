@@ -6,7 +6,7 @@ from scipy.linalg import orth
 from causalimpute.arrays import Array
 from causalimpute.design import Design
 from causalimpute.design.identify import TOLERANCE, dependent_columns, stacked
-from causalimpute.design.triangle import merge
+from causalimpute.design.r_factors import merge
 from causalimpute.exceptions import CausalImputeError
 from causalimpute.families import Part
 

@@ -10,10 +10,10 @@ from causalimpute.arrays import Array
 from causalimpute.design import Design
 from causalimpute.effects.design_based import MeanEstimates
 from causalimpute.effects.design_based.estimator import ESTIMATES
+from causalimpute.effects.domains import Domains
 from causalimpute.effects.expected import expected_means
 from causalimpute.effects.partitioned import saved_name
 from causalimpute.effects.population import Population
-from causalimpute.effects.sets import Sets
 from causalimpute.inference.reference import SAVED_REFERENCE, find_evidence
 from causalimpute.outcome_model import require
 from causalimpute.posterior import Posterior
@@ -27,7 +27,7 @@ def write(posterior: Posterior, arrays: Arrays) -> tuple[Posterior, Json]:
         return posterior, []
     population = Population(posterior, partial(find_evidence, posterior))
     found = [
-        own for by_arm in (False, True) for own in population.estimate(Sets(design, by_arm))[0]
+        own for by_arm in (False, True) for own in population.estimate(Domains(design, by_arm))[0]
     ]
     entries = [
         [
@@ -53,9 +53,9 @@ def _means(population: Population, model: Posterior) -> dict[str, Array]:
     if model.linear is not None:
         return {}
     means = {}
-    for sets in (Sets(model.design, False), Sets(model.design, True)):
-        means[saved_name(False, sets.by_arm)] = expected_means(model, sets, False)
-        means[saved_name(True, sets.by_arm)] = population.modelled(model, sets)
+    for domains in (Domains(model.design, False), Domains(model.design, True)):
+        means[saved_name(False, domains.by_arm)] = expected_means(model, domains, False)
+        means[saved_name(True, domains.by_arm)] = population.modelled(model, domains)
     return means
 
 

@@ -12,7 +12,7 @@ from causalimpute.design.propensity import Propensity
 from causalimpute.display.report import Report
 from causalimpute.effects.contrasts import effect_label
 from causalimpute.effects.design_based import Assignment
-from causalimpute.effects.sets import Sets
+from causalimpute.effects.domains import Domains
 from causalimpute.effects.support import caveat
 from causalimpute.estimate import UNSTABLE_MEAN, Estimate
 from causalimpute.exceptions import CausalImputeError
@@ -97,7 +97,7 @@ def summarise(results: Fitted, rho: Any, prob: float) -> Report:
 def _population(results: Fitted, notes: list[str]) -> dict[str, Estimate]:
     """The rows that need no rho, with notes on what the population's rest on."""
     model, population = results.outcome_model, results.review.population
-    design, everyone = model.design, Sets(model.design, by_arm=False)
+    design, everyone = model.design, Domains(model.design, by_arm=False)
     rows = _headline(results, notes)
     found = population.means(everyone)
     notes += Assignment.of(design).describe()

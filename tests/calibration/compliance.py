@@ -10,7 +10,7 @@ from scipy import special
 
 import causalimpute as ci
 from causalimpute.compliance.wald import wald
-from causalimpute.effects.sets import Sets
+from causalimpute.effects.domains import Domains
 from tests.calibration.replication import fit, streams
 from tests.compliance.trials import complier_effect, trial
 
@@ -79,7 +79,7 @@ def population_intervals(scenario, replications):
             model = ci.Model(
                 scenario.formula, scenario.draw(rng), received="took", **scenario.options
             )
-            draws = wald(Sets(model._spec.design, False), 2000, int(rng.integers(2**32))).effect
+            draws = wald(Domains(model._spec.design, False), 2000, int(rng.integers(2**32))).effect
             ends.append(np.quantile(draws, [0.025, 0.975]))
     return np.transpose(ends)
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 import causalimpute as ci
-from causalimpute.effects.sets import Sets
+from causalimpute.effects.domains import Domains
 from tests.calibration.populations import Binary, Clustered, Continuous
 from tests.calibration.replication import fit, streams
 
@@ -61,7 +61,7 @@ def simulate_trial(trial, replications, review=False):
         lower, upper = trial.ask(res).interval()
         rows.append({"covers": _holds(lower, upper, trial.truth), "width": upper - lower})
         if review:
-            everyone = Sets(res.outcome_model.design, by_arm=False)
+            everyone = Domains(res.outcome_model.design, by_arm=False)
             modelled = np.diff(res.review.population.means(everyone).modelled[:, 0, :2])
             rows[-1]["model width"] = np.ptp(np.quantile(modelled, [0.025, 0.975]))
             notes = []

@@ -1,5 +1,6 @@
 """Models written twice: as priors for the package, and in SciPy to draw parameters and data."""
 
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -58,9 +59,11 @@ class Generative:
             priors["hurdle"] = normals
         if self.clusters:
             priors["group_sd"] = ci.Prior("Exponential", scale=GROUP_SD_SCALE)
-        return ci.Model(
-            self.formula, data, family=self.family, variance=self.variance, priors=priors
-        )
+        with warnings.catch_warnings():  # these priors are meant to be on the log odds
+            warnings.filterwarnings("ignore", ".*on the log-odds scale", ci.CausalImputeWarning)
+            return ci.Model(
+                self.formula, data, family=self.family, variance=self.variance, priors=priors
+            )
 
     def draw_parameters(self, rng):
         keys = ["Intercept", "treat"] + ["slopes"] * (1 + self.interaction)

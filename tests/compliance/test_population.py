@@ -10,7 +10,7 @@ from scipy import stats
 import causalimpute as ci
 from causalimpute.compliance.wald import wald
 from causalimpute.effects.design_based import overall_estimates
-from causalimpute.effects.sets import Sets
+from causalimpute.effects.domains import Domains
 from tests.calibration.compliance import POPULATION, Noncompliance, population_coverage
 from tests.compliance.trials import VITAMIN_A, trial
 from tests.monte_carlo import assert_moments, assert_rate
@@ -31,7 +31,7 @@ def two_stage(y, took, assigned, controls=(), clusters=None, weights=1.0):
 def design_based(formula, data, **options):
     """The draws of `cace()`, without waiting for the mixture's."""
     design = ci.Model(formula, data, received="took", **options)._spec.design
-    return wald(Sets(design, False), 20_000, 1).effect.ravel()
+    return wald(Domains(design, False), 20_000, 1).effect.ravel()
 
 
 def assert_agrees(draws, estimate, se, width=0.05):

@@ -5,8 +5,8 @@ import statsmodels.formula.api as smf
 from scipy import special
 
 import causalimpute as ci
+from causalimpute.effects.domains import Domains
 from causalimpute.effects.expected import expected_means
-from causalimpute.effects.sets import Sets
 from tests.monte_carlo import assert_moments
 
 
@@ -48,7 +48,7 @@ def test_the_models_own_population_adds_the_bayesian_bootstrap(fitted, family, e
     average = getattr(res, estimand)
     np.testing.assert_allclose(average("conditional").draws, effects.mean(axis=-1))
     means = expected_means(
-        res.outcome_model, Sets(res.outcome_model.design, estimand == "att"), True
+        res.outcome_model, Domains(res.outcome_model.design, estimand == "att"), True
     )
     population = np.diff(means[:, -1]).reshape(effects.shape[:2])
     added = (population - effects.mean(axis=-1)) / np.sqrt(effects.var(axis=-1) / (len(x) + 1))

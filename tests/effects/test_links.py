@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import causalimpute as ci
-from causalimpute.effects.links import Link
+from causalimpute.effects.links import MeanLink
 from causalimpute.families import FAMILIES
 from tests.monte_carlo import SIGMAS
 
@@ -11,10 +11,10 @@ from tests.monte_carlo import SIGMAS
 @pytest.mark.parametrize(
     ("lower", "upper", "link"),
     [
-        (10, 100, Link(positive=True)),
-        (0, 1.5, Link(positive=True)),
-        (-0.5, 1, Link()),
-        (0, 1, Link(positive=True, ceiling=1)),
+        (10, 100, MeanLink(positive=True)),
+        (0, 1.5, MeanLink(positive=True)),
+        (-0.5, 1, MeanLink()),
+        (0, 1, MeanLink(positive=True, ceiling=1)),
     ],
 )
 def test_a_truncated_family_keeps_every_mean_that_it_can_have(lower, upper, link):
@@ -22,7 +22,7 @@ def test_a_truncated_family_keeps_every_mean_that_it_can_have(lower, upper, link
         def in_support(self, y):
             return (y > lower) & (y < upper)
 
-    assert Link.of(Truncated()) == link
+    assert MeanLink.of(Truncated()) == link
     means = np.linspace(lower, upper, 12)[1:-1]
     np.testing.assert_allclose(link.add(means, 0 * means), means)
 

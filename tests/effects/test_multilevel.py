@@ -5,8 +5,8 @@ import statsmodels.formula.api as smf
 from scipy import special
 
 import causalimpute as ci
+from causalimpute.effects.domains import Domains
 from causalimpute.effects.expected import expected_means
-from causalimpute.effects.sets import Sets
 from tests.monte_carlo import assert_rate, assert_same_posterior
 
 
@@ -31,7 +31,9 @@ def schools(groups, size, intercept_sd, effect_sd=0.0, clustered=False, seed=0):
 
 def in_new_groups(res):
     """The model's own population effect, before the design corrects it."""
-    return np.diff(expected_means(res.outcome_model, Sets(res.outcome_model.design, False), True))
+    return np.diff(
+        expected_means(res.outcome_model, Domains(res.outcome_model.design, False), True)
+    )
 
 
 @pytest.mark.parametrize("clustered", [False, True])

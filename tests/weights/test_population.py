@@ -8,7 +8,7 @@ import statsmodels.formula.api as smf
 import causalimpute as ci
 from causalimpute.design import Options, Weighting, read_design
 from causalimpute.effects.design_based import estimate_means
-from causalimpute.effects.sets import Sets
+from causalimpute.effects.domains import Domains
 from tests.weights.frames import conversions, expand, scores, visitors
 
 DESIGNS = [
@@ -31,7 +31,7 @@ def test_design_based_estimates_are_exactly_the_expanded_frames(formula, options
     for data, n in ((counted, "n"), (expand(counted), None)):
         weighting = Weighting(n, None, survey)
         design = read_design(formula, data, Options("t", weighting=weighting, **options))
-        subgroups = Sets.of(design, "tier", False).subgroups
+        subgroups = Domains.of(design, "tier", False).subgroups
         found.append(
             [*estimate_means(design, None, [None, 1]), *estimate_means(design, subgroups, [None])]
         )

@@ -25,10 +25,10 @@ from causalimpute.design.partitioned.graph import DaskFrame
 from causalimpute.design.partitioned.partitions import Partitions, changed_error
 from causalimpute.design.partitioned.reduction import Pass, Reducer, Screener
 from causalimpute.design.partitioned.survey import Findings, Survey
+from causalimpute.design.r_factors import sums
 from causalimpute.design.reader import find_treatment, settle
 from causalimpute.design.rows import Units
 from causalimpute.design.screening import Screened, refuse_gaps
-from causalimpute.design.triangle import sums
 from causalimpute.exceptions import CausalImputeError
 from causalimpute.parallel import serial_blas
 

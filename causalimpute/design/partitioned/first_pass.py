@@ -18,8 +18,8 @@ from causalimpute.design.partitioned import graph
 from causalimpute.design.partitioned.reduction import Pass, Reducer
 from causalimpute.design.partitioned.sample import RowSample
 from causalimpute.design.partitioned.survey import Findings, Survey
+from causalimpute.design.r_factors import merge_strata
 from causalimpute.design.rows import Rows
-from causalimpute.design.triangle import merge_strata
 from causalimpute.exceptions import CausalImputeError
 
 

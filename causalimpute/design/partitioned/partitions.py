@@ -15,9 +15,9 @@ from causalimpute.design.partitioned import graph
 from causalimpute.design.partitioned.graph import DaskFrame
 from causalimpute.design.partitioned.reduction import Pass, Reducer
 from causalimpute.design.partitioned.sample import RowSample
+from causalimpute.design.r_factors import merge_strata
 from causalimpute.design.rows import Rows, check_subgroups, find_subgroups
 from causalimpute.design.source import Merge, Source, Subgroups, Work
-from causalimpute.design.triangle import merge_strata
 from causalimpute.exceptions import CausalImputeError
 from causalimpute.parallel import by_cloudpickle
 

@@ -22,12 +22,12 @@ from causalimpute.design.labels import refuse_text_numbers
 from causalimpute.design.new_units import refuse_pooling
 from causalimpute.design.partitioned.graph import stack
 from causalimpute.design.partitioned.reduction import Screener
+from causalimpute.design.r_factors import members_of
 from causalimpute.design.reader import States
 from causalimpute.design.screening import Screened
 from causalimpute.design.table import Table
 from causalimpute.design.term_count import MAX_COLUMNS
 from causalimpute.design.transforms import Moments, State
-from causalimpute.design.triangle import members_of
 from causalimpute.exceptions import CausalImputeError
 
 _STRATA = 2 * (MAX_ARMS + 1)  # one more arm stands for all that are too many

@@ -12,7 +12,7 @@ from scipy import special
 from scipy.linalg import solve_triangular
 
 from causalimpute.arrays import Array
-from causalimpute.design.triangle import merge, triangle
+from causalimpute.design.r_factors import merge, r_factor
 from causalimpute.effects.design_based.sample import SIGNIFICANT, whitening
 
 _CHEAP = 1.15  # the factor on the variance at which exact balance is bought without question
@@ -38,7 +38,7 @@ def _fit(within: Array, maps: Array, ridge: Array) -> Slopes:
     rows, y = np.concatenate(within[:, :, :-1] @ maps), within[:, :, -1].ravel()
     inverse = np.eye(len(ridge))
     if len(ridge):
-        inverse = solve_triangular(triangle(np.vstack([rows, np.diag(ridge)])), inverse)
+        inverse = solve_triangular(r_factor(np.vstack([rows, np.diag(ridge)])), inverse)
     orthonormal, loadings = rows @ inverse, maps @ inverse
     noise = loadings @ orthonormal.T
     leverage = 2 * loadings @ loadings.swapaxes(1, 2) - noise @ noise.swapaxes(1, 2)

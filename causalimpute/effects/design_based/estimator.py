@@ -10,8 +10,8 @@ import numpy as np
 from causalimpute.arrays import Array, blocks
 from causalimpute.design import Design, Rows
 from causalimpute.design.propensity import Propensity
+from causalimpute.design.r_factors import merge_strata, sums
 from causalimpute.design.source import Subgroups
-from causalimpute.design.triangle import merge_strata, sums
 from causalimpute.effects.design_based import response
 from causalimpute.effects.design_based.adjustment import Adjustment
 from causalimpute.effects.design_based.assignment import FEWEST_SITES, Assignment

@@ -8,8 +8,8 @@ import numpy as np
 from causalimpute.arrays import Array
 from causalimpute.design import Design, Rows, Units
 from causalimpute.design.partitioned import Partitions
+from causalimpute.design.r_factors import merge_strata
 from causalimpute.design.source import Merge, Subgroups
-from causalimpute.design.triangle import merge_strata
 from causalimpute.effects.design_based.estimator import Target, from_factors, overall_estimates
 from causalimpute.effects.design_based.moments import MeanEstimates
 from causalimpute.effects.design_based.sample import allow_predictions

@@ -9,7 +9,7 @@ from scipy import special
 from causalimpute.arrays import Array
 from causalimpute.design import Design, Rows
 from causalimpute.design.logistic import Expansion, Logistic, add, find_mode
-from causalimpute.design.triangle import merge, merge_strata, reduce_rows, sums
+from causalimpute.design.r_factors import merge, merge_strata, reduce_rows, sums
 from causalimpute.effects.design_based.assignment import Groups
 from causalimpute.effects.design_based.sample import SIGNIFICANT, whitening
 

@@ -9,7 +9,7 @@ from scipy import sparse
 from causalimpute.arrays import Array
 from causalimpute.design import Design, Rows
 from causalimpute.design.propensity import Propensity
-from causalimpute.design.triangle import members_of, triangle
+from causalimpute.design.r_factors import members_of, r_factor
 from causalimpute.effects.design_based.assignment import Assignment
 
 SIGNIFICANT = 0.05
@@ -86,7 +86,7 @@ class Sample:
         if self.weight is not None or self.count is not None:
             rows *= np.sqrt(self.summed(self.weights))[:, None]
         cell = np.where(np.isnan(self.y), subgroups * arms, self.subgroup * arms + self.arm)
-        found = np.stack([triangle(rows[own]) for own in members_of(cell, subgroups * arms)])
+        found = np.stack([r_factor(rows[own]) for own in members_of(cell, subgroups * arms)])
         return found.reshape(subgroups, arms, *found.shape[1:])
 
 

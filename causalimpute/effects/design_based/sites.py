@@ -11,7 +11,7 @@ from scipy import special
 
 from causalimpute.arrays import Array
 from causalimpute.design import own_rows
-from causalimpute.design.triangle import triangle
+from causalimpute.design.r_factors import r_factor
 from causalimpute.effects.design_based.assignment import Assignment, Groups
 from causalimpute.effects.design_based.sample import SIGNIFICANT, Levels, Sample, sum_by, whitening
 
@@ -142,7 +142,7 @@ def _least_squares(rows: Array, scales: Array | None = None) -> tuple[Array, Arr
 
     A column that is tiny beside its entry in `scales` is idle.
     """
-    factor = triangle(rows)
+    factor = r_factor(rows)
     scales = np.linalg.norm(factor[:, :-1], axis=0) if scales is None else scales
     inverse = whitening(factor[:, :-1], scales)
     return inverse @ (factor[:, -1] @ factor[:, :-1] @ inverse), inverse

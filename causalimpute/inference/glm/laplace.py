@@ -8,7 +8,7 @@ from scipy.linalg import block_diag, cho_solve, solve_triangular
 
 from causalimpute import priors
 from causalimpute.arrays import Array, psd_root
-from causalimpute.design.triangle import triangle
+from causalimpute.design.r_factors import r_factor
 from causalimpute.inference.glm.density import Density, prior_errors
 from causalimpute.inference.glm.rows import map_blocks
 from causalimpute.inference.sampler import Declined
@@ -135,7 +135,7 @@ def _information(density: Density, point: Array, known: Array) -> tuple[Array, A
         slope, information = (np.sum(sums, axis=0) for sums in zip(*pieces))
         score += slope @ loading
         rows.append(psd_root(information) @ loading)
-    return score, triangle(np.vstack(rows))
+    return score, r_factor(np.vstack(rows))
 
 
 def _curvature(

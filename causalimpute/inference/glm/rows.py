@@ -8,7 +8,7 @@ from scipy.linalg import solve_triangular
 
 from causalimpute.arrays import Array, blocks
 from causalimpute.design.identify import stacked
-from causalimpute.design.triangle import members_of, triangle
+from causalimpute.design.r_factors import members_of, r_factor
 from causalimpute.families import NUMPY, Likelihood, Parameters
 from causalimpute.parallel import map_threads
 from causalimpute.spec import Regression
@@ -78,7 +78,7 @@ class Layout:
     @classmethod
     def of(cls, regression: Regression) -> Layout:
         maps, factors = regression.maps, regression.factors
-        root = triangle(stacked(factors, maps))
+        root = r_factor(stacked(factors, maps))
         whitened = maps @ solve_triangular(root, np.eye(len(root)))
         columns, loadings = [], []
         for factor, own in zip(factors, whitened):

@@ -17,7 +17,7 @@ _CACHED_VALUES = 2**15
 _VALUES_PER_TASK = 2**21
 
 
-def triangle(rows: Array, overwrite: bool = False) -> Array:
+def r_factor(rows: Array, overwrite: bool = False) -> Array:
     """The square R of a QR decomposition, with no negative number on its diagonal."""
     width = rows.shape[1]
     factor = np.zeros((width, width))
@@ -28,7 +28,7 @@ def triangle(rows: Array, overwrite: bool = False) -> Array:
 
 
 def merge(factors: Iterable[Array]) -> Array:
-    return triangle(np.vstack(list(factors)))
+    return r_factor(np.vstack(list(factors)))
 
 
 def merge_strata(parts: Sequence[Array]) -> Array:
@@ -55,7 +55,7 @@ def reduce_rows(basis: Array, y: Array, members: Array, count: Array | None) -> 
         for piece in pieces:
             block = scratch[: rows[piece].size].reshape(-1, width, order="F")
             block[:] = rows[piece]
-            factors.append(triangle(block, overwrite=True))
+            factors.append(r_factor(block, overwrite=True))
         return merge(factors) if len(factors) > 1 else factors[0]
 
     tasks = blocks(len(members), max(_VALUES_PER_TASK // width, 8 * width))

@@ -1,4 +1,4 @@
-"""The sets of units that an average is taken over."""
+"""Domains, as in survey sampling: the sets of units that averages are taken over."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,14 +9,14 @@ import pandas as pd
 from causalimpute.arrays import Array
 from causalimpute.design import Design
 from causalimpute.design.crossed import divide
+from causalimpute.design.r_factors import r_factor
 from causalimpute.design.source import Subgroups
-from causalimpute.design.triangle import triangle
 from causalimpute.effects.design_based.assignment import is_constant_within, varying_effects
 from causalimpute.effects.design_based.estimator import unit_counts
 
 
 @dataclass(frozen=True)
-class Sets:
+class Domains:
     """A division of the units by subgroup, and within that by assigned arm if `by_arm`."""
 
     design: Design
@@ -24,7 +24,7 @@ class Sets:
     subgroups: Subgroups | None = None
 
     @classmethod
-    def of(cls, design: Design, by: Any, by_arm: bool) -> Sets:
+    def of(cls, design: Design, by: Any, by_arm: bool) -> Domains:
         return cls(design, by_arm, None if by is None else divide(design, by))
 
     @property
@@ -64,7 +64,7 @@ class Sets:
         factors = self.design.factors if self.subgroups is None else self.subgroups.factors
         pieces = factors.reshape(self.shape[0], -1, self.shape[1], *factors.shape[-2:])
         stacked = pieces.swapaxes(1, 2).reshape(self.count, -1, factors.shape[-1])
-        return np.stack([triangle(rows) for rows in stacked])
+        return np.stack([r_factor(rows) for rows in stacked])
 
     def strata(self) -> Array:
         """Units by (subgroup, outcome observed or missing, arm)."""
@@ -82,19 +82,19 @@ class Sets:
         return np.bincount(cell, rows.mass, self.shape[0] * 2 * arms).reshape(-1, 2, arms)
 
     def overall(self, means: Array) -> Array:
-        """The mean over the whole population, from (draws, sets, arms)."""
+        """The mean over the whole population, from (draws, domains, arms)."""
         sizes = self.population_strata().reshape(self.shape[0], -1, self.shape[1]).sum(axis=1)
         return np.einsum("dsk,s->dk", means, sizes.ravel() / self.design.size)
 
-    def unsurveyed(self) -> Sets:
+    def unsurveyed(self) -> Domains:
         return replace(self, design=self.design.unsurveyed)
 
-    def expanded(self) -> Sets:
-        """The same sets, with a row for each unit."""
+    def expanded(self) -> Domains:
+        """The same domains, with a row for each unit."""
         subgroups = self.subgroups
         if subgroups is not None and subgroups.codes is not None:
             subgroups = replace(subgroups, codes=subgroups.codes[self.design.rows.row_of_units()])
-        return Sets(self.design.expanded, self.by_arm, subgroups)
+        return Domains(self.design.expanded, self.by_arm, subgroups)
 
     def within_groups(self) -> list[bool]:
         """For each grouping, whether every subgroup lies in one of its groups."""
