@@ -41,7 +41,8 @@ def build_design(text: str, data: Any, options: Options) -> Design:
     refuse_gaps(screened.gaps, treatment, options.missing, formula, options.caller)
     reader, values = settle(formula, screened, treatment, options, defaultdict(dict))
     rows = replace(reader.read(screened, values), native=table.native)
-    refuse_missing_codes(find_extremes(formula, treatment, screened.frame, screened.data.index))
+    index, count = screened.data.index, screened.count
+    refuse_missing_codes(find_extremes(formula, treatment, screened.frame, index, count))
     if is_survival(text):
         found = formula.outcome.evaluate(screened.frame[screened.observed], {})
         rows = followed_up(

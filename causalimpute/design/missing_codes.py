@@ -5,9 +5,12 @@ Being far out is not enough, as earnings are skewed. A value must also be one th
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
+from causalimpute.arrays import Array
 from causalimpute.design.expression import Expression
 from causalimpute.design.formula import Formula
 from causalimpute.design.names import quoted
@@ -19,23 +22,50 @@ _POSITIVE = [
     for code in (nines, nines - 1, nines - 2, nines // 9 * 8, nines // 9 * 7, nines + 0.9)
 ]
 _CODES = frozenset([-9, -8, -7, 9, *_POSITIVE, *(-code for code in _POSITIVE)])
-_FAR = 4  # times the size of any other value
+_FAR, _FAR_FOR_SALES = 4, 25  # times the size of any other value
 _REPEATS = 3  # that make a code of a number below 99, which could be the extreme by chance
 _FEW = 8  # distinct values
 _RECODING = re.compile(r"[<>]|[=!]=|\b(replace|map|isin|where|mask|clip|minimum|maximum|q?cut)\(")
 
-type Extremes = dict[str, pd.Series]  # by column, under the units' labels
+
+@dataclass(frozen=True)
+class Sketch:
+    """What decides whether a column holds codes. Those of partitions can be merged."""
+
+    values: pd.Series  # a few, under the units' labels
+    counts: Array  # of the units with 0, with 1 and with any other number
+
+    @classmethod
+    def of(cls, column: pd.Series, count: Array | None = None) -> Sketch:
+        values = column.to_numpy()
+        kinds = values == 0, values == 1, ~np.isnan(values)
+        zeros, ones, known = (np.count_nonzero(k) if count is None else count @ k for k in kinds)
+        return cls(_extremes(column), np.array([zeros, ones, known - zeros - ones]))
+
+    @classmethod
+    def merge(cls, parts: Sequence[Sketch]) -> Sketch:
+        values = _extremes(pd.concat([part.values for part in parts]))
+        return cls(values, np.sum([part.counts for part in parts], axis=0))
+
+    @property
+    def is_like_sales(self) -> bool:
+        """Mostly zeros, and unlike a count or an answer to a question, hardly ever 1."""
+        zeros, ones, others = self.counts
+        return bool(zeros > ones + others and ones < others / 20)
+
+
+type Extremes = dict[str, Sketch]  # by column
 
 
 def find_extremes(
-    formula: Formula, treatment: str, frame: pd.DataFrame, index: pd.Index
+    formula: Formula, treatment: str, frame: pd.DataFrame, index: pd.Index, count: Array | None
 ) -> Extremes:
-    """The few values that decide, from each column that the formula takes at face value."""
+    """From each column that the formula takes at face value."""
     factors = [*([] if formula.weighting.trials else [formula.outcome]), *formula.factors]
     numbers = [n for f in factors for n in f.columns if f.code is None or n in f.arithmetic]
     recoded = {name for factor in factors if _may_recode(factor) for name in factor.columns}
     return {
-        name: _extremes(frame[name].set_axis(index))
+        name: Sketch.of(frame[name].set_axis(index), count)
         for name in dict.fromkeys(numbers)
         if frame[name].dtype.kind in "if"
         and name not in (treatment, *recoded)
@@ -50,7 +80,7 @@ def _may_recode(factor: Expression) -> bool:
 
 def merge_extremes(parts: Sequence[Extremes]) -> Extremes:
     names = dict.fromkeys(name for part in parts for name in part)
-    return {n: _extremes(pd.concat([part[n] for part in parts if n in part])) for n in names}
+    return {n: Sketch.merge([part[n] for part in parts if n in part]) for n in names}
 
 
 def _extremes(column: pd.Series) -> pd.Series:
@@ -70,7 +100,8 @@ def _ends(column: pd.Series) -> pd.Series:
 
 
 def refuse_missing_codes(extremes: Extremes) -> None:
-    for name, column in extremes.items():
+    for name, sketch in extremes.items():
+        column = sketch.values
         if _CODES.isdisjoint(column):
             continue
         coded = column.isin(_CODES).to_numpy()
@@ -78,7 +109,9 @@ def refuse_missing_codes(extremes: Extremes) -> None:
         low, high = others.min(), others.max()
         if not low < high:
             continue
-        apart = (codes.abs() > _FAR * max(-low, high)) | ((codes < 0) & (low >= 0))
+        # Sales may have one dear product, and refunds up to the largest price.
+        far, least = (_FAR_FOR_SALES, -column.max()) if sketch.is_like_sales else (_FAR, 0)
+        apart = (codes.abs() > far * max(-low, high)) | ((codes < least) & (low >= 0))
         if others.nunique() < min(_FEW, (high - low) / 2):  # a list of prices, as 5, 20 and 99
             apart &= ~codes.between(0, 1000)
         found = codes[apart]

@@ -27,6 +27,13 @@ _NON_ANSWER = re.compile(
     "(do not|don.?t) know|dk|unknown|refus(ed|al)|no (answer|response)"
     "|not (applicable|answered|asked|stated)|inapplicable|prefer not to (say|answer)"
 )
+# Such a label is a step of the scale if another is its opposite, as "Partial response" is.
+_OPPOSITES = {
+    "know": "know",
+    "answer": "answer",
+    "response": "respon|remission",
+    "refus": "accept|consent",
+}
 
 
 def as_outcome(name: str, values: Any) -> pd.Series:
@@ -72,6 +79,9 @@ def ordered_scores(name: str, column: pd.Series) -> dict[Any, float]:
 def _refuse_non_answers(name: str, levels: list[Any]) -> None:
     """Stata's and SPSS's readers order every label. Within a scale, "don't know" may be meant."""
     found = [label for label in levels if _NON_ANSWER.fullmatch(fold(label))]
+    answers = " ".join(fold(label) for label in levels if label not in found)
+    meant = [word for word, opposite in _OPPOSITES.items() if re.search(opposite, answers)]
+    found = [label for label in found if not any(word in fold(label) for word in meant)]
     if found and (levels[0] in found or levels[-1] in found):
         raise CausalImputeError(
             f"{name} has {listing(found)} at an end of its scale, where a missing value would be. "

@@ -153,7 +153,8 @@ def refuse_total_rows(table: Table, count: Array) -> None:
         if column.nunique() > 2 and 2 * count[column.isin([label])].sum() == count.sum():
             raise CausalImputeError(
                 f"The rows in which {name} is {label!r} add up the others, so every unit would "
-                f"count twice. Remove them, as data[data[{name!r}] != {label!r}]."
+                f"count twice. Remove them, as data[data[{name!r}] != {label!r}]. If they are "
+                "other units, give them another label."
             )
 
 

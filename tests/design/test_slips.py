@@ -1,5 +1,6 @@
 """Data that would run and give a wrong answer, beside honest data that look much the same."""
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -55,6 +56,30 @@ def test_honest_extremes_are_kept(nsw):
     assert design_of("y ~ t", B.assign(y=np.resize([0, 19, 0, 0, 99], len(B)))).size == len(B)
 
 
+def sales(amounts):
+    """Four in five buy nothing."""
+    y = np.zeros(len(B))
+    y[::5] = np.resize(amounts, len(y[::5]))
+    return B.assign(y=y)
+
+
+@pytest.mark.parametrize(
+    "amounts",
+    [[199, 499, 9999], [0.99, 4.99, 99], [*range(19, 200, 19), 999], [12, 40, -9], [19, 99, -99]],
+)
+def test_a_dear_product_or_a_refund_is_no_code(amounts):
+    data = sales(amounts)
+    assert design_of("y ~ t", data).size == len(B)
+    counted = data.value_counts(["t", "y"]).reset_index()
+    assert design_of("y ~ t", counted, weights="count").size == len(B)
+    assert design_of("y ~ t", dd.from_pandas(data, npartitions=3)).size == len(B)
+
+
+@pytest.mark.parametrize("amounts", [[12, 40, 9999], [12, 40, -99], [1, 2, 5, 99], [1, 2, -9]])
+def test_a_code_among_sales_or_rare_counts_is_refused(amounts):
+    refused(f"have {amounts[-1]},", "y ~ t", sales(amounts))
+
+
 def test_a_code_in_a_dropped_row_does_no_harm():
     data = coded("age", 999)
     data.loc["id7", "y"] = np.nan
@@ -102,6 +127,19 @@ def test_a_refusal_is_not_the_top_of_a_scale():
     data = scale_of(["poor", "fair", "good", "Don't know", "Refused"])
     refused("remove_categories.*know.*Refused", "y ~ t", data)
     assert len(design_of("y ~ t", scale_of(["no", "don't know", "yes"])).outcome_scores) == 3
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["No response", "Partial response", "Complete response"],
+        ["Refused", "Delayed", "Accepted"],
+        ["Don't know", "Know a little", "Know well"],
+    ],
+)
+def test_a_scale_may_begin_with_the_opposite_of_its_other_steps(labels):
+    assert list(design_of("y ~ t", scale_of(labels)).outcome_scores) == labels
+    refused("has 'Not asked' at", "y ~ t", scale_of([*labels, "Not asked"]))
 
 
 def test_a_blank_is_no_level_of_a_scale():

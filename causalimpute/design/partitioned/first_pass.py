@@ -48,7 +48,7 @@ def reduction(reducer: Reducer, sampled: bool | None, partitions: int) -> Pass[R
     def work(rows: Rows) -> Reduced:
         frame = clean_columns(rows.data, formula.columns)
         reducer.refuse_pooling(frame, ~np.isnan(rows.y))
-        extremes = find_extremes(formula, treatment, frame, rows.data.index)
+        extremes = find_extremes(formula, treatment, frame, rows.data.index, rows.count)
         sample = RowSample.by_outcome(rows, reducer.arms, 1 / partitions) if sampled else None
         return Reduced(rows.factors(reducer.arms)[0], sample, extremes)
 
