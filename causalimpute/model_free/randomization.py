@@ -69,7 +69,7 @@ def randomization_test(
         ``"two-sided"`` (twice the smaller tail), ``"greater"`` or ``"less"``.
     blocks
         The column or columns within whose groups treatment was assigned, such as pairs. By
-        default the formula's factor with the most levels, if it has three or more.
+        default the formula's factor with the most levels, if it has three or more; ``[]`` for none.
     clusters
         The column or columns whose groups were assigned whole.
     draws
@@ -95,6 +95,8 @@ def randomization_test(
         raise CausalImputeError(f"effect must be finite, not {effect}.")
     if (draws := check_count("draws", draws)) > MAX_DRAWS:
         raise CausalImputeError(f"draws={draws:,} is past the limit of {MAX_DRAWS:,}. Use fewer.")
+    if unblocked := isinstance(blocks, list | tuple) and not blocks:
+        blocks = None
     options = Options(
         treatment,
         control,
@@ -108,12 +110,13 @@ def randomization_test(
     design = read_two_arms(formula, data, options, "blocks= or clusters=")
     if effect:
         _refuse_binary(design, "Test effect=0")
-    if blocks is None:
-        blocks = blocks_in_formula(design, clusters)
+    factor = None
+    if blocks is None and not unblocked:
+        blocks = factor = blocks_in_formula(design, clusters)
     scheme = read_scheme(design.rows, blocks, clusters, draws, as_seed(random_seed))
     with serial_blas():
         prepared = Statistic(statistic, design, scheme, progressbar)
-        return RandomizationTest(design, prepared, effect, alternative)
+        return RandomizationTest(design, prepared, effect, alternative, factor)
 
 
 def _refuse_binary(design: Design, way_out: str) -> None:
@@ -143,8 +146,15 @@ class RandomizationTest(Reported):
         The hypotheses, as given.
     """
 
-    def __init__(self, design: Design, prepared: Statistic, effect: float, alternative: str):
-        self._design, self._prepared = design, prepared
+    def __init__(
+        self,
+        design: Design,
+        prepared: Statistic,
+        effect: float,
+        alternative: str,
+        factor: str | None,
+    ):
+        self._design, self._prepared, self._blocking_factor = design, prepared, factor
         self.effect, self.alternative = effect, alternative
         null = prepared.null(effect)
         self.pvalue: float = self._pvalue(null)
@@ -220,6 +230,8 @@ class RandomizationTest(Reported):
             "p-value": f"{format_number(self.pvalue)} ({self.alternative})",
         }
         notes = []
+        if (factor := self._blocking_factor) is not None:
+            notes.append(f"The blocks are the levels of {factor}. For none, pass blocks=[].")
         if not self.exact:
             sides = 2 if self.alternative == "two-sided" else 1
             error = math.sqrt(self.pvalue * (sides - self.pvalue) / count)

@@ -340,3 +340,12 @@ def test_blocks_named_in_the_formula_are_kept():
     rooms = pd.concat([data.assign(room=data.index, seat=seat) for seat in "abcdefghi"])
     test = ci.randomization_test("y ~ t + seat + C(pair)", rooms, clusters="room")
     assert test.pvalue == pytest.approx(signs.pvalue)
+
+
+def test_a_factor_that_was_no_block_can_be_a_covariate_alone():
+    data = SIX.assign(kind=list("abcabc"))
+    blocked = ci.randomization_test("y ~ t + kind", data)
+    assert len(blocked.null_distribution) == 2**3
+    assert "levels of kind" in str(blocked)
+    free = ci.randomization_test("y ~ t + kind", data, blocks=[])
+    assert len(free.null_distribution) == 20  # six choose three
