@@ -9,6 +9,8 @@ from causalimpute.design import Design
 
 # Fewer blocks than this say next to nothing of a population of blocks, and are seldom a sample.
 FEWEST_SITES = 5
+_MANY = 2.0  # the root of the number of groups, over their mean size
+_BEYOND_CHANCE = 3.0  # standard errors
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,19 @@ class Groups:
 
     def lie_within(self, codes: Array) -> bool:
         return is_constant_within(self.codes, codes)
+
+    def are_many_and_small(self, units: float) -> bool:
+        """Whether an estimate for each group would bias the whole (Neyman and Scott).
+
+        That bias falls with the groups' size, and the standard error with the root of their number.
+        """
+        return bool(np.sqrt(self.count) > _MANY * units / self.count)
+
+    def explain(self, residual: Array, sizes: Array) -> bool:
+        """Whether residuals of mean zero are correlated within the groups, beyond chance."""
+        first, second, fourth = (np.bincount(self.codes, sizes * residual**k) for k in (1, 2, 4))
+        products, variance = np.sum(first**2 - second), 2 * np.sum(second**2 - fourth)
+        return bool(products**2 > _BEYOND_CHANCE**2 * variance)
 
 
 def is_constant_within(group: Array, values: Array) -> bool:

@@ -160,13 +160,19 @@ class Estimator:
     def _standing_in(self) -> Array | None:
         """For missing outcomes, where they may depend on what is no column: take-up or cluster."""
         design, clusters = self.design, self.assignment.clusters
-        if not design.counts[1].any() or (clusters is None and design.received is None):
+        if not design.counts[1].any():
+            return None
+        # Within a small cluster, the units seen cannot make up for the kinds that were not.
+        if clusters and clusters.are_many_and_small(design.size):
+            clusters = None if response.ignores(design, clusters) else clusters
+        if clusters is None and design.received is None:
             return None
         weight = np.ones(len(design.rows.y))
         if self.weight is None and (design.received is not None or response.is_selective(design)):
             weight = response.by_covariates(design)(design.rows)
         if clusters is not None:
-            weight *= response.within_clusters(design.rows, clusters, weight)
+            so_far = weight if self.weight is None else self.weight
+            weight *= response.within_clusters(design.rows, clusters, so_far)
         return weight
 
     @functools.cached_property
@@ -186,17 +192,16 @@ class Estimator:
     def _fit(self, y: Array) -> tuple[Influence, Sample]:
         design, assignment, rows = self.design, self.assignment, self.design.rows
         sample = replace(Sample.plain(rows, self._codes), y=y)
-        if (standing_in := self._standing_in) is not None:
-            sample = replace(sample, weight=sample.weights * standing_in)
-        if self.weight is not None:
-            sample = replace(sample, weight=sample.weights * self.weight)
-        if (inverse := self._inverse_chances) is not None:
-            sample = replace(sample, weight=sample.weights * inverse, inverse_chance=inverse)
+        inverse, standing = self._inverse_chances, np.ones(len(y))
+        for factor in (self._standing_in, self.weight, inverse):
+            if factor is not None:
+                sample = replace(sample, weight=sample.weights * factor, inverse_chance=inverse)
+                standing = standing * factor
         sample, maps, allowed = widen(design, assignment, sample, self.predictions)
         if self.rate and rows.units.offset is not None:
             sample = per_exposure(sample, np.exp(rows.units.offset))
         if assignment.sites is not None:
-            sample = within_sites(sample, maps, assignment, self.target)
+            sample = within_sites(design, sample, standing, maps, assignment, self.target)
 
         counts, arms = unit_counts(design, self.subgroups), len(design.arms)
         cell, offset = sample.subgroup * arms + sample.arm, sample.offset

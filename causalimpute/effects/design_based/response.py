@@ -25,6 +25,12 @@ def within_clusters(rows: Rows, clusters: Groups, weight: Array | float = 1.0) -
     return (np.bincount(clusters.codes, rows.count) / np.maximum(observed, 1))[clusters.codes]
 
 
+def ignores(design: Design, groups: Groups) -> bool:
+    """Whether, given the columns, a unit's group says nothing of its showing an outcome."""
+    rows = design.rows
+    return not groups.explain(by_covariates(design)(rows) * ~np.isnan(rows.y) - 1, rows.sizes)
+
+
 def is_selective(design: Design) -> bool:
     """Whether, in some arm, those who show no outcome differ from the rest beyond chance.
 

@@ -2,6 +2,9 @@
 
 A site's level is estimated first and taken off its outcomes. That costs nothing for each site,
 where a column would, and its error is carried into the means' as in any two-step estimator.
+
+Many small sites need care. A level holds part of its units' own effects, which cancels only if the
+same sites stand behind every arm's mean. And a few units cannot be reweighted to stand for a site.
 """
 
 from dataclasses import replace
@@ -10,18 +13,31 @@ import numpy as np
 from scipy import special
 
 from causalimpute.arrays import Array
-from causalimpute.design import own_rows
+from causalimpute.design import Design, own_rows
+from causalimpute.design.propensity import Propensity
 from causalimpute.design.r_factors import r_factor
+from causalimpute.effects.design_based import response
 from causalimpute.effects.design_based.assignment import Assignment, Groups
 from causalimpute.effects.design_based.sample import SIGNIFICANT, Levels, Sample, sum_by, whitening
+from causalimpute.effects.design_based.weighting import chances, inverse_chances
 
 _NEARLY_ALL = 0.9
 _MOST_COLUMNS, _MOST_VALUES = 400, 50_000_000  # of dummies, for subgroups or a second grouping
 _LARGE_SITE = 10  # units; its level then takes up little of any subgroup's effect
 
 
-def within_sites(sample: Sample, maps: Array, assignment: Assignment, target: int | None) -> Sample:
-    """`target` is the arm whose units are averaged over, or None for all units."""
+def within_sites(
+    design: Design,
+    sample: Sample,
+    standing: Array,
+    maps: Array,
+    assignment: Assignment,
+    target: int | None,
+) -> Sample:
+    """`target` is the arm whose units are averaged over, or None for all units.
+
+    `standing` is the part of each unit's weight by which it stands for other arms' and lost units.
+    """
     *others, sites = assignment.blocks
     arms, weight = len(maps), sample.weights
     assigned, count = np.arange(len(weight)), sample.sizes
@@ -30,22 +46,31 @@ def within_sites(sample: Sample, maps: Array, assignment: Assignment, target: in
         count = np.ones(len(weight))  # the tables then count clusters
     tables = {g.name: _by_arm(g, sample.arm, assigned, arms, count) for g in assignment.blocks}
     blocks = [g for g in assignment.blocks if _are_blocks(tables[g.name])]
+    table = tables[sites.name]
+    small = sites.are_many_and_small(table.sum())
+    if small and _chances_suffice(design, sites):
+        return sample
+    by_response = small and _response_suffices(design, sites, table)
 
     # Raking: each pass gives every arm the sizes of one grouping's groups.
-    counted = assigned if assignment.clusters else np.flatnonzero(~np.isnan(sample.y))
+    counted = np.flatnonzero(~np.isnan(sample.y))
     balance = np.ones(len(weight))
-    standing = count if sample.inverse_chance is None else count * sample.inverse_chance
+    if assignment.clusters or by_response:
+        counted = assigned
+        standing = balance if design.propensity is None else inverse_chances(design, target)
+    standing = count * standing
     for groups in blocks * (1 if len(blocks) == 1 else 5):
-        table = tables[groups.name]
-        wanted = table.sum(axis=1) if target is None else table[:, target]
+        own = tables[groups.name]
+        wanted = own.sum(axis=1) if target is None else own[:, target]
         present = _by_arm(groups, sample.arm, counted, arms, balance * standing)
         compared = np.count_nonzero(present, axis=1)[:, None] > 1
         overall = wanted.sum() / present.sum(axis=0)
         factor = np.where(compared, wanted[:, None] / np.maximum(present, 1e-300), overall)
         balance *= (factor * (present > 0))[groups.codes, sample.arm] / overall.mean()
     weight = weight * balance
+    if by_response or (small and not sites.lie_within(sample.subgroup)):
+        return replace(sample, weight=weight)
 
-    table = tables[sites.name]
     if any(groups is sites for groups in blocks):
         shrinkage = np.ones(sites.count)
     elif _shares_differ(table):  # most sites hold one arm, so they are as good as clusters
@@ -58,6 +83,25 @@ def within_sites(sample: Sample, maps: Array, assignment: Assignment, target: in
         # A unit tells the less of the effect, the more it is needed for its own site's level.
         weight = weight * (np.maximum(size, 1) / np.maximum(size - planned, 0.2))[sites.codes]
     return _remove_levels(replace(sample, weight=weight), maps, sites, shrinkage, others)
+
+
+def _chances_suffice(design: Design, sites: Groups) -> bool:
+    """Whether the propensity leaves the sites nothing to say of assignment, or of attrition."""
+    if design.propensity is None or not response.ignores(design, sites):
+        return False
+    if not isinstance(design.propensity, Propensity):
+        return True
+    rows = design.rows
+    residuals = np.eye(len(design.arms))[rows.arm] - chances(design)
+    return not any(sites.explain(residual, rows.sizes) for residual in residuals.T)
+
+
+def _response_suffices(design: Design, sites: Groups, table: Array) -> bool:
+    """Whether outcomes are lost by the columns alone, and intact sites are no fair sample."""
+    if not design.counts[1].any():
+        return False
+    unfair = np.ptp(table, axis=0).any() or design.received or response.is_selective(design)
+    return bool(unfair) and response.ignores(design, sites)
 
 
 def _by_arm(groups: Groups, arm: Array, rows: Array, arms: int, weight: Array) -> Array:
@@ -121,7 +165,13 @@ def _remove_levels(
     residual = demeaned @ np.append(-fit, 1)
 
     # Each unit's level is linear in the coefficients, with this gradient.
-    gradient = -(shrinkage[:, None] * means)[site] * exposure
+    level = means[site]
+    if (lost := (np.bincount(site, weight[:, 0]) == 0)[site]).any():
+        # A site that shows no outcome takes the mean level of its subgroup.
+        totals = sum_by(sample.subgroup, sample.subgroup.max() + 1, weight * level)
+        mean = totals / np.maximum(np.bincount(sample.subgroup, weight[:, 0]), 1e-300)[:, None]
+        level[lost] = mean[sample.subgroup[lost]]
+    gradient = -shrinkage[site, None] * level * exposure
     gradient[:, : dummies.shape[1]] += dummies
     offset = gradient @ np.append(fit, -1)
     levels = Levels(gradient[:, :-1] @ inverse, (demeaned[:, :-1] @ inverse) * residual[:, None])
