@@ -6,10 +6,11 @@ gap is added, unless the data are too few to measure it well and do not contradi
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy import special
 
 from causalimpute.arrays import Array, Stream, generator
 from causalimpute.design import Units
@@ -108,8 +109,30 @@ class Population:
         """Those of the latest subgroups are kept too, since one call asks for them repeatedly."""
         key = domains.by_arm, domains.subgroups is None
         if key not in self._known or self._known[key][0] is not domains.subgroups:
-            self._known[key] = domains.subgroups, self._correct(domains)
+            found = self._correct(domains)
+            if self.design.horizon and domains.subgroups is None and not self.evidence.is_any:
+                found = self._jeffreys_if_no_events(found)
+            self._known[key] = domains.subgroups, found
         return self._known[key][1]
+
+    def _jeffreys_if_no_events(self, found: PopulationMeans) -> PopulationMeans:
+        """An arm with no events gets the restricted mean of a constant hazard, by Jeffreys' prior.
+
+        The model's is too sure, since it knows only of the times at which other arms had events.
+        """
+        rows, draws = self.design.rows, found.draws.copy()
+        if (follow_up := rows.follow_up) is None or not found.estimates:
+            return found
+        horizon, arms = follow_up.horizon, len(self.design.arms)
+        events = np.bincount(rows.arm, follow_up.event & (follow_up.time < horizon), arms)
+        watched = np.nan_to_num(np.minimum(follow_up.time, horizon)) / horizon
+        independent = found.estimates[0].sampled[0] / self.design.counts[0]  # a cluster counts once
+        at_risk = np.bincount(rows.arm, rows.sizes * watched, arms) * independent
+        for k in np.flatnonzero((events == 0) & (at_risk > 0)):
+            ranks = np.argsort(np.argsort(-draws[..., k], axis=0), axis=0)
+            hazard = special.gammaincinv(0.5, (ranks + 0.5) / len(draws)) / at_risk[k]
+            draws[..., k] = horizon * special.exprel(-hazard)
+        return replace(found, draws=draws)
 
     def shifted(self, domains: Domains, draws: Array, shift: Array) -> Array:
         """The draws, moved as far as `shift` moves the model's own."""

@@ -181,3 +181,14 @@ def test_a_ratio_of_logs_is_refused(nsw):
     res = ci.Model("np.log(re78 + 1) ~ treat", nsw).fit(random_seed=1)
     with pytest.raises(ci.CausalImputeError, match="lognormal"):
         res.lift()
+
+
+def test_an_arm_with_no_events_is_as_sure_as_its_time_at_risk_allows():
+    treat = np.arange(200) % 2
+    time = np.where(treat, 12, np.random.default_rng(0).exponential(15, 200).clip(max=12))
+    data = pd.DataFrame({"treat": treat, "time": time, "died": time < 12})
+    res = ci.Model("Surv(time, died) ~ treat", data, horizon=10).fit(random_seed=1)
+    hazard = stats.gamma.ppf(0.975, 0.5) / 1000
+    lower, upper = res.arm_means().sel(arm=1).interval()
+    assert lower == pytest.approx(-np.expm1(-10 * hazard) / hazard, abs=0.005)
+    assert 9.999 < upper <= 10
