@@ -183,11 +183,9 @@ class Estimator:
             inverse = inverse_chances(design, self.target)
         if self.weight is not None or self._standing_in is not None:
             return inverse
-        if inverse is not None:
-            return inverse * response.by_covariates(design)(design.rows)
-        return (
-            response.by_covariates(design)(design.rows) if response.is_selective(design) else None
-        )
+        if inverse is None and not response.is_selective(design):
+            return None
+        return response.by_covariates(design)(design.rows) * (1 if inverse is None else inverse)
 
     def _fit(self, y: Array) -> tuple[Influence, Sample]:
         design, assignment, rows = self.design, self.assignment, self.design.rows

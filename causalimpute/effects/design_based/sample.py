@@ -40,9 +40,7 @@ class Sample:
     levels: Levels | None = None
     count: Array | None = None
     survey: Array | None = None  # the sampling weight, which is also a factor of `weight`
-    inverse_chance: Array | None = (
-        None  # of the unit's arm, and of being seen; a factor of `weight`
-    )
+    inverse_chance: Array | None = None  # of its arm and of being seen; a factor of `weight` too
 
     @property
     def weights(self) -> Array:
