@@ -94,3 +94,8 @@ def psd_root(matrices: Array) -> Array:
     values, vectors = np.linalg.eigh(matrices)
     values[values < 1e-14 * np.abs(matrices).max(axis=(-1, -2))[..., None]] = 0
     return (vectors * np.sqrt(values)[..., None, :]) @ vectors.swapaxes(-1, -2)
+
+
+def ranks(draws: Array) -> Array:
+    """Each draw's place from the least, along the first axis. Ties keep their order."""
+    return np.argsort(np.argsort(draws, axis=0, kind="stable"), axis=0)

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from causalimpute.arrays import Array
+from causalimpute.arrays import Array, ranks
 from causalimpute.compliance.misfit import contradiction
 from causalimpute.compliance.mixture import STRATA
 from causalimpute.compliance.posterior import StrataPosterior
-from causalimpute.compliance.wald import Wald, ranks, wald
+from causalimpute.compliance.wald import Wald, wald
 from causalimpute.design import Units
 from causalimpute.effects.averages import check_target
 from causalimpute.effects.contrasts import Contrasts, effect_label

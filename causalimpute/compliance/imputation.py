@@ -52,11 +52,8 @@ class StrataImputation(Imputation):
         return StrataTables(self._model, self._assumptions, self._totals, OUTCOMES)
 
     def cace(self, *, by: Any = None) -> Estimate:
-        model, assumptions, domains = (
-            self._model,
-            self._assumptions,
-            Domains.of(self._design, by, False),
-        )
+        model, assumptions = self._model, self._assumptions
+        domains = Domains.of(self._design, by, by_arm=False)
         totals, code = strata_counts(model, assumptions, COMPLIERS), domains.codes()
         if totals is None or (sums := totals.sums(code, domains.count)) is None:
             sums = StrataTables(model, assumptions, totals, COMPLIERS).sums(code, domains.count)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from causalimpute.arrays import Array, Stream, generator
+from causalimpute.arrays import Array, Stream, generator, ranks
 from causalimpute.compliance.designs import received, strata_present, take_up
 from causalimpute.compliance.mixture import STRATA
 from causalimpute.design import Design
@@ -113,10 +113,6 @@ def _paired(draws: Array, other: Array, correlation: Array, rng: np.random.Gener
     scores = correlation * special.ndtri((ranks(other) + 0.5) / len(other))
     scores += np.sqrt(1 - correlation**2) * rng.standard_normal(scores.shape)
     return np.take_along_axis(np.sort(draws, axis=0), ranks(scores), 0)
-
-
-def ranks(draws: Array) -> Array:
-    return np.argsort(np.argsort(draws, axis=0, kind="stable"), axis=0)
 
 
 def _jeffreys_if_unanimous(

@@ -47,7 +47,8 @@ def plot_estimate(
     ax: Axes | None,
 ) -> Axes:
     """The plot that suits an estimate. `dims` is the dimension of each level of the index."""
-    centre, frame = _centre(frame), _described(frame, scale, _centre(frame))
+    centre = _centre(frame)
+    frame = _described(frame, scale, centre)
     overall = None if overall is None else _described(overall, scale, centre)
     title += ": medians" * (centre == "median")
     along = [i for i, dim in enumerate(dims) if dim in ("q", "x")]

@@ -131,11 +131,8 @@ def _general(
 ) -> Array:
     rows, code, arms = domains.design.rows, domains.codes(), len(added)
     groups = tuple(g if kept else None for g, kept in zip(rows.units.groups, own))
-    units, cluster, size = (
-        replace(rows.units, groups=groups),
-        _clusters(domains, own),
-        domains.sizes(),
-    )
+    units = replace(rows.units, groups=groups)
+    cluster, size = _clusters(domains, own), domains.sizes()
     survey = rows.survey_weights
     mass = rows.sizes * survey
     total = np.bincount(code, mass, len(size))

@@ -226,10 +226,8 @@ class Review:
         predictions = self._unsurveyed.means(domains).predictions
         if domains.design.rows.count is not None:  # a row's units would not have one outcome again
             unit = domains.design.rows.row_of_units()
-            domains, predictions = (
-                domains.expanded(),
-                None if predictions is None else predictions[unit],
-            )
+            domains = domains.expanded()
+            predictions = None if predictions is None else predictions[unit]
         model, rows = self._unsurveyed.evidence.reference, domains.design.rows
         draws = np.linspace(0, model.size - 1, count).astype(int)
         rng = generator(model.seed, Stream.CHECKS, 0, 0, 0)

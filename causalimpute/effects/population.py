@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from causalimpute.arrays import Array, Stream, generator
+from causalimpute.arrays import Array, Stream, generator, ranks
 from causalimpute.design import Units
 from causalimpute.design.source import Subgroups
 from causalimpute.effects import evidence
@@ -129,8 +129,8 @@ class Population:
         independent = found.estimates[0].sampled[0] / self.design.counts[0]  # a cluster counts once
         at_risk = np.bincount(rows.arm, rows.sizes * watched, arms) * independent
         for k in np.flatnonzero((events == 0) & (at_risk > 0)):
-            ranks = np.argsort(np.argsort(-draws[..., k], axis=0), axis=0)
-            hazard = special.gammaincinv(0.5, (ranks + 0.5) / len(draws)) / at_risk[k]
+            levels = (ranks(-draws[..., k]) + 0.5) / len(draws)
+            hazard = special.gammaincinv(0.5, levels) / at_risk[k]
             draws[..., k] = horizon * special.exprel(-hazard)
         return replace(found, draws=draws)
 
@@ -197,9 +197,8 @@ class Population:
         if not all(can_weight(self.design, target) for target in domains.targets):
             return [], None
         if (held_out := self._held_out) is not None:
-            return augmented_estimates(
-                self.design, domains.subgroups, domains.targets, held_out
-            ), None
+            found = augmented_estimates(self.design, domains.subgroups, domains.targets, held_out)
+            return found, None
         if domains.subgroups is None:
             plain = overall_estimates(self.design, domains.by_arm)
         else:
@@ -310,4 +309,4 @@ def _paired(draws: Array, own: Array, domains: Domains) -> Array:
     ours, theirs = (arm_effects(domains.overall(means)).mean(axis=1) for means in (draws, own))
     # A chain that stayed put repeats a draw, and rounding must not decide between the repeats.
     theirs = np.round((theirs - np.median(theirs)) / (np.ptp(ours) or 1), 9)
-    return draws[np.argsort(ours)[np.argsort(np.argsort(theirs, kind="stable"))]]
+    return draws[np.argsort(ours)[ranks(theirs)]]

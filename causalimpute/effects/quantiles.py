@@ -100,11 +100,8 @@ class Quantiles:
         rows, self.arms = domains.design.rows, len(domains.design.arms)
         self._cell = domains.codes() * self.arms + rows.arm
         self.estimator, weights = _weighted(domains)
-        self.members, sizes, y = (
-            members_of(self._cell, domains.count * self.arms),
-            rows.sizes,
-            rows.y,
-        )
+        self.members = members_of(self._cell, domains.count * self.arms)
+        sizes, y = rows.sizes, rows.y
         follow_up = rows.follow_up
         self._curves = None if follow_up is None else CellCurves(follow_up, self._cell, rows.mass)
         uncensoring = np.ones(len(y))

@@ -126,8 +126,10 @@ def partitioned_sums(
     totals = graph.fold([graph.attempt(_sum, worker, division, *own) for own in arguments], sum)
     if domains is None:
         return totals
-    by_set = totals.reshape(domains.shape[0], -1, domains.shape[1], *totals.shape[1:]).sum(axis=1)
-    return by_set.reshape(domains.count, *totals.shape[1:])
+    by_domain = totals.reshape(domains.shape[0], -1, domains.shape[1], *totals.shape[1:]).sum(
+        axis=1
+    )
+    return by_domain.reshape(domains.count, *totals.shape[1:])
 
 
 def _sum(worker: _Worker, division: tuple[str, pd.Index | None], *own: Any) -> Array:

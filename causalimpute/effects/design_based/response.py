@@ -1,6 +1,6 @@
 """Positive weights by which the units seen in an arm stand for all units."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -16,7 +16,7 @@ from causalimpute.effects.design_based.sample import SIGNIFICANT, whitening
 _TOLERANCE = 1e-4  # of the log likelihood; on a Dask frame each step of the search is a pass
 
 type Weights = Callable[[Rows], Array]
-type Question = partial[tuple[Array, Array]]  # of rows: whom a regression is of, and their events
+type Question = Callable[[Rows], tuple[Array, Array]]  # whom a regression is of, and their events
 
 
 def within_clusters(rows: Rows, clusters: Groups, weight: Array | float = 1.0) -> Array:
@@ -53,19 +53,17 @@ def is_selective(design: Design) -> bool:
 def by_covariates(design: Design, assignment: bool = False) -> Weights:
     """Inverse chances of showing an outcome, and with `assignment` of being in one's own arm."""
     if (key := ("response", assignment)) not in design.cache:
-        fits = [_fit(design, question) for question in _questions(design, assignment)]
+        fits: list[Weights | None]
+        if assignment:
+            questions = [partial(_assigned, k) for k in range(len(design.arms))]
+            fits = [by_covariates(design), *(_fit(design, q, stabilised=True) for q in questions)]
+        else:
+            # Who shows an outcome may well depend on who took the treatment.
+            takes = (None,) if design.received is None else (0, 1)
+            lost_in = np.flatnonzero(design.counts[1]).tolist()
+            fits = [_fit(design, partial(_seen, k, took)) for k in lost_in for took in takes]
         design.cache[key] = partial(_inverse_chances, [fit for fit in fits if fit])
     return design.cache[key]
-
-
-def _questions(design: Design, assignment: bool) -> Iterator[Question]:
-    for k in range(len(design.arms)):
-        # Who shows an outcome may well depend on who took the treatment.
-        for took in (None,) if design.received is None else (0, 1):
-            if design.counts[1, k]:
-                yield partial(_seen, k, took)
-        if assignment:
-            yield partial(_assigned, k)
 
 
 def _seen(arm: int, took: int | None, rows: Rows) -> tuple[Array, Array]:
@@ -86,8 +84,11 @@ def _standardising(factor: Array) -> Array:
     return whitening(factor, np.linalg.norm(factor, axis=0))
 
 
-def _fit(design: Design, question: Question) -> Weights | None:
-    """Logistic regression, with a prior of one unit against separation. None if all are events."""
+def _fit(design: Design, question: Question, stabilised: bool = False) -> Weights | None:
+    """Logistic regression, with a prior of one unit against separation. None if all are events.
+
+    Weights that are `stabilised` are multiplied by the share of events.
+    """
 
     def reduce(rows: Rows, _: Array | None) -> Array:
         asked, event = question(rows)
@@ -112,7 +113,7 @@ def _fit(design: Design, question: Question) -> Weights | None:
 
     start = np.zeros((standard.shape[1], 1))
     slopes, _ = find_mode(expand, np.full(len(start), 4.0 * size), start, _TOLERANCE)
-    share = 1 - others / size if question.func is _assigned else 1.0
+    share = 1 - others / size if stabilised else 1.0
     return partial(_inverse_chance, question, standard @ slopes[:, 0], 1 / size, share)
 
 
